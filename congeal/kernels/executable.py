@@ -1,0 +1,33 @@
+"""The choice of back end, and what each hands back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from congeal.runtime.interpreter import interpret
+from congeal.runtime.ir import Program
+
+BACKENDS = ("native", "reference")
+
+Run = Callable[..., tuple[np.ndarray, ...]]
+
+
+class Executable(NamedTuple):
+    """A compiled program. Both entries take an array of any strides for each input.
+
+    `run` changes no input, and its outputs share memory with nothing. `run_in_place` may write
+    an output in `Program.updates` over its input and return that array; if it raises, it has not.
+    """
+
+    run: Run
+    run_in_place: Run
+
+
+def compile_program(program: Program, backend: str = "native") -> Executable:
+    """Compile `program`, which is left as it is."""
+    run = partial(interpret, program)
+    return Executable(run, run)

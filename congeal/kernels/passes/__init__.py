@@ -1,0 +1,1 @@
+"""Rewrites that make a Program cheaper and leave its meaning alone."""

@@ -1,0 +1,3 @@
+"""The tensor functions."""
+
+__all__: list[str] = []

@@ -1,0 +1,57 @@
+"""Source locations, and the error for code that cannot be compiled faithfully."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+from types import FrameType
+from typing import NamedTuple
+
+PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+
+
+class Location(NamedTuple):
+    """A line of the user's source."""
+
+    file: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}, in {self.function}"
+
+    def quote(self) -> str:
+        """The location, followed by its text where the file can be read."""
+        text = linecache.getline(self.file, self.line).strip()
+        return f"{self}\n    {text}" if text else str(self)
+
+
+def user_location() -> Location | None:
+    """The innermost running line that is not congeal's own."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        code = frame.f_code
+        if not code.co_filename.startswith((PACKAGE_FOLDER, "<congeal")):
+            return Location(code.co_filename, frame.f_lineno, code.co_name)
+        frame = frame.f_back
+    return None
+
+
+class StagingError(RuntimeError):
+    """The code cannot become a program that does what it does eagerly."""
+
+    def __init__(self, problem: str, remedy: str = "", at: Location | None = None) -> None:
+        super().__init__(problem, remedy)
+        self.problem, self.remedy, self.location = problem, remedy, at or user_location()
+
+    def __str__(self) -> str:
+        where = f"\n  at {self.location.quote()}" if self.location else ""
+        return f"{self.problem}{where}\nRemedy: {self.remedy}"
+
+
+def locate(error: BaseException, location: Location | None) -> BaseException:
+    """Note the user's line on an error from a running program; its message stays the eager one."""
+    if location is not None and not getattr(error, "__notes__", None):
+        error.add_note(f"Raised by the compiled program at {location.quote()}")
+    return error

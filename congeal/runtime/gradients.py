@@ -1,0 +1,101 @@
+"""A tensor's gradient state: `stop_gradient`, `grad`, `detach` and `backward`."""
+
+from __future__ import annotations
+
+from congeal.runtime import prims, tape, views
+from congeal.runtime.creation import scalar
+from congeal.runtime.dtypes import FLOATS
+from congeal.runtime.state import grad_mode, state, structure_changed
+from congeal.runtime.tensor import Tensor, method
+
+
+def _get_stop_gradient(x: Tensor) -> bool:
+    x = x._local()
+    x._read()
+    return x._stop_gradient
+
+
+def _set_stop_gradient(x: Tensor, stop: bool) -> None:
+    x, stop = x._local(), bool(stop)
+    if stop == _get_stop_gradient(x):
+        return
+    if state.tracer is None:
+        structure_changed()
+    else:
+        state.tracer.before_write(x, data=False)
+        (x._data,) = state.tracer.emit(prims.detach, x._data)
+        if not stop and x.dtype in FLOATS:
+            state.tracer.leaves[x._data] = x
+    x._stop_gradient, x._node = stop, None
+    if x._base is not None:
+        x._follows_base = False
+
+
+def _is_leaf(x: Tensor) -> bool:
+    if _get_stop_gradient(x) or state.tracer is None:
+        return x._local()._node is None
+    return any(leaf is x._local() for leaf in state.tracer.leaves.values())
+
+
+def stored_grad(x: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    """The gradient, and a flag if only the run knows whether it is there (it is zero if not)."""
+    x = x._local()
+    if state.tracer is not None:
+        state.tracer.before_grad_use(x)
+    return x._grad, x._grad_present
+
+
+def set_grad(x: Tensor, grad: Tensor | None, present: Tensor | None = None) -> None:
+    """Replace the gradient of `x`."""
+    x = x._local()
+    if grad is not None:
+        if grad.dtype != x.dtype:
+            raise TypeError(f"the gradient of a {x.dtype} tensor cannot be {grad.dtype}")
+        prims.fit(grad, x.sizes, "grad")
+    if state.tracer is not None:
+        state.tracer.before_write(x, data=False)
+    x._grad, x._grad_present = grad, present
+
+
+def accumulate_grad(x: Tensor, grad: Tensor, present: Tensor | None = None) -> None:
+    """Add to the gradient of `x`."""
+    old, was_present = stored_grad(x)
+    with grad_mode(False):
+        if old is None:
+            set_grad(x, views.clone(grad), present)
+        else:
+            certain = present is None or was_present is None
+            set_grad(x, views.assign(old, old + grad), None if certain else present | was_present)  # type: ignore[operator]
+
+
+def _get_grad(x: Tensor) -> Tensor | None:
+    grad, present = stored_grad(x)
+    if grad is None or present is None or state.tracer is None:
+        return grad
+    return state.tracer.optional(present, grad)
+
+
+@method
+def detach(x: Tensor) -> Tensor:
+    """A view through which no gradient flows."""
+    return views.view(x, views.step(prims.detach))
+
+
+@method
+def backward(x: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
+    """Add the gradient of `x` to the `grad` of each leaf that it depends on."""
+    if grad_tensor is None:
+        grad_tensor = prims.broadcast(scalar(1, x.dtype), shape=x.sizes)
+    x._read()
+    for leaf, grad in tape.propagate([x], [grad_tensor], retain_graph).items():
+        accumulate_grad(leaf, grad)
+
+
+for _name, _property in {
+    "stop_gradient": property(
+        _get_stop_gradient, _set_stop_gradient, doc="Whether gradients stop here."
+    ),
+    "is_leaf": property(_is_leaf, doc="Whether no recorded operation made this tensor."),
+    "grad": property(_get_grad, set_grad, doc="The sum of the gradients so far, or None."),
+}.items():
+    setattr(Tensor, _name, _property)

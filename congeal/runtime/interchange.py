@@ -1,0 +1,165 @@
+"""From tensors to Python values, text, NumPy and DLPack."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from congeal.runtime import dtypes, prims
+from congeal.runtime.creation import to_variable
+from congeal.runtime.errors import StagingError
+from congeal.runtime.ir import Value
+from congeal.runtime.numbers import convert, number_from, require
+from congeal.runtime.places import CPUPlace
+from congeal.runtime.state import state, structure_changed
+from congeal.runtime.tensor import Tensor, method, versions
+
+_TIES = ("_base", "_path", "_node", "_output_index", "_external", "_version", "_contiguous")
+
+
+def _array(x: Tensor, what: str) -> np.ndarray:
+    if state.tracer is not None or type(x._data) is Value:
+        raise StagingError(
+            f"{what} needs a tensor's data, which does not exist until the program runs",
+            "use tensor operations or `.item()`, or do this outside the compiled function",
+        )
+    return x._read()
+
+
+@method
+def numpy(x: Tensor) -> np.ndarray:
+    """A copy of the data."""
+    return np.array(_array(x, "`numpy()`"), order="C")
+
+
+@method
+def __array__(x: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    if copy is False:
+        return np.asarray(_shared(x), dtype, copy=False)
+    return np.array(_array(x, "NumPy"), dtype, order="C")
+
+
+@method
+def item(x: Tensor, *index: int) -> Any:
+    """The only element, or the one at a flat or full index, as a Python number."""
+    if len(index) == 1:
+        x = prims.reshape(x, shape=(x.size,))
+    return number_from(x[index] if index else x)
+
+
+@method
+def tolist(x: Tensor) -> Any:
+    """The data as nested lists of Python numbers."""
+    if state.tracer is not None:
+        return [tolist(row) for row in x] if x.ndim else number_from(x)
+    return _array(x, "`tolist()`").astype(dtypes.accumulator(x.dtype), copy=False).tolist()
+
+
+def truth(x: Tensor) -> Any:
+    """`bool(x)`, staged while tracing."""
+    message = "the truth of a tensor of {} elements is ambiguous; use `any()` or `all()`"
+    require(x.size == 1, ValueError, message, x.size)
+    return convert(number_from(x), bool)
+
+
+@method
+def __bool__(x: Tensor) -> bool:
+    if state.tracer is not None:
+        raise StagingError(
+            "code that is not converted tests a tensor, whose value is not known until the program runs",
+            "make the test in a function whose source is available and that is not `not_to_static`",
+        )
+    return truth(x)
+
+
+@method
+def __int__(x: Tensor) -> int:
+    return int(number_from(x))
+
+
+@method
+def __float__(x: Tensor) -> float:
+    return float(number_from(x))
+
+
+@method
+def __index__(x: Tensor) -> int:
+    if x.dtype in dtypes.FLOATS:
+        raise TypeError(f"a {x.dtype} tensor cannot be interpreted as an integer")
+    return int(number_from(x))
+
+
+@method
+def __contains__(x: Tensor, value: Any) -> bool:
+    return bool(prims.reduce_any(equal := x == value, axes=tuple(range(equal.ndim))))
+
+
+@method
+def __repr__(x: Tensor) -> str:
+    if state.tracer is not None:
+        return state.tracer.describe(x, "r", "")
+    head = f"Tensor(shape={x.shape}, dtype={x.dtype}, place={x.place}, stop_gradient={x._stop_gradient}"
+    if type(x._data) is Value:
+        return f"{head}, name={x.name!r})"
+    array = x._read().astype(dtypes.accumulator(x.dtype), copy=False)
+    return f"{head},\n       {np.array2string(array, separator=', ', prefix=' ' * 7)})"
+
+
+@method
+def __format__(x: Tensor, spec: str) -> str:
+    if state.tracer is not None:
+        return state.tracer.describe(x, "", spec)
+    return format(number_from(x), spec) if spec or not x.ndim else repr(x)
+
+
+def _shared(x: Tensor) -> np.ndarray:
+    """The memory of `x`, which from now on is only ever changed in place."""
+    _array(x, "sharing memory")
+    base = x._root()
+    if not base._external:
+        base._data, base._external = np.array(base._data, order="C"), True
+        base._version = next(versions)
+        structure_changed()
+    window = base._data
+    for primitive, attrs in x._path:
+        window = primitive.reference(window, **attrs)
+    return window
+
+
+@method
+def __dlpack__(x: Tensor, **options: Any) -> Any:
+    return _shared(x).__dlpack__(**options)
+
+
+@method
+def __dlpack_device__(x: Tensor) -> tuple[int, int]:
+    return _array(x, "DLPack").__dlpack_device__()
+
+
+def from_dlpack(other: Any) -> Tensor:
+    """A tensor that shares the memory of another library's array."""
+    return to_variable(np.from_dlpack(other))
+
+
+@method
+def __getstate__(x: Tensor) -> dict[str, Any]:
+    """A pickled or copied tensor owns its data, and is a leaf."""
+    kept = {name: value for name, value in vars(x).items() if name not in _TIES}
+    return kept | {"_data": numpy(x)}
+
+
+@method
+def __deepcopy__(x: Tensor, memo: dict[int, Any]) -> Tensor:
+    if state.tracer is not None:
+        twin = prims.detach(x)
+        twin.stop_gradient = x.stop_gradient
+        return twin
+    twin = memo[id(x)] = object.__new__(type(x))
+    for name, value in __getstate__(x).items():
+        vars(twin)[name] = value if name == "_data" else copy.deepcopy(value, memo)
+    return twin
+
+
+setattr(Tensor, "place", property(lambda x: CPUPlace(), doc="Where the data lives."))  # noqa: B010

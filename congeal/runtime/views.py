@@ -1,0 +1,133 @@
+"""Views, and writes in place: a write gives the base a new value, which its views then show."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from congeal.runtime import prims
+from congeal.runtime.creation import cast
+from congeal.runtime.dtypes import FLOATS
+from congeal.runtime.numbers import as_size
+from congeal.runtime.primitive import Primitive
+from congeal.runtime.state import grad_mode, state, structure_changed
+from congeal.runtime.tensor import Step, Tensor, follow, versions
+
+
+def view(x: Tensor, *steps: Step, contiguous: bool = True) -> Tensor:
+    """A tensor that shares the storage of `x`, through `slice`, `reshape`, `transpose`, `detach`.
+
+    Sizes in the steps come from `as_size`. `contiguous` says that they keep rows adjacent.
+    """
+    x = x._local()
+    x._read()
+    out = follow(x, steps)
+    detaches = any(step.primitive is prims.detach for step in steps)
+    out._base, out._path = x._root(), x._path + steps
+    out._version = out._base._version
+    out._contiguous = contiguous and x._contiguous
+    out._follows_base = x._follows_base and state.grad_enabled and not detaches
+    return out
+
+
+def step(primitive: Primitive, **attrs: Any) -> Step:
+    """One step of a view."""
+    return Step(primitive, attrs)
+
+
+def reshape(x: Tensor, shape: Any, keeps_order: bool = False) -> Tensor:
+    """A view where `x` is contiguous, or where `keeps_order` says only axes of size 1 change."""
+    sizes = tuple(map(as_size, shape))
+    if keeps_order or x._local()._contiguous:
+        return view(x, step(prims.reshape, shape=sizes))
+    return prims.reshape(x, shape=sizes)
+
+
+def transpose(x: Tensor, perm: Any) -> Tensor:
+    """A view with the axes, which are not negative, in another order."""
+    perm = tuple(perm)
+    return view(x, step(prims.transpose, perm=perm), contiguous=perm == tuple(sorted(perm)))
+
+
+def clone(x: Tensor) -> Tensor:
+    """A tensor with storage of its own, through which gradients flow."""
+    return prims.reshape(x, shape=x.sizes)
+
+
+def assign(target: Tensor, value: Tensor) -> Tensor:
+    """Write `value`, cast and broadcast to fit, over all of `target`; return `target`."""
+    local = target._local()
+    value = cast(value, local.dtype)
+    if value.sizes != local.sizes:
+        value = prims.broadcast(value, shape=local.sizes)
+    write(local._root(), local._path, value, local._follows_base)
+    return target
+
+
+def write(base: Tensor, path: tuple[Step, ...], value: Tensor, tracked: bool = True) -> None:
+    """Give the part of `base` that `path` leads to a new value of the same type."""
+    if value._base is not None:
+        value._read()
+    tracked = tracked and state.grad_enabled and base.dtype in FLOATS
+    if tracked and not base._stop_gradient and base.is_leaf:
+        raise ValueError(
+            "a leaf tensor that requires a gradient cannot be changed in place; "
+            "do it under `no_grad()`, or on a `clone()`"
+        )
+    tracked = tracked and not (base._stop_gradient and value._local()._stop_gradient)
+    if state.tracer is None and not tracked and _write_memory(base, path, value):
+        return
+    with grad_mode(tracked):
+        new = _replaced(base, path, value)
+    if state.tracer is not None:
+        state.tracer.before_write(base)
+        if not tracked and not base._stop_gradient:
+            (new._data,) = state.tracer.emit(prims.with_gradient_of, new._data, base._data)
+    store(base, new._data)
+    if tracked:
+        base._stop_gradient, base._node, base._output_index = False, new._node, new._output_index
+        structure_changed()
+
+
+def store(base: Tensor, data: Any) -> None:
+    """Replace the value of a tensor that is no view, leaving its gradient state alone."""
+    if base._external:
+        np.copyto(base._data, data)
+    else:
+        base._data = data
+    base._version = next(versions)
+
+
+def _replaced(whole: Tensor, path: tuple[Step, ...], part: Tensor) -> Tensor:
+    if not path:
+        return clone(part)
+    (primitive, attrs), rest = path[0], path[1:]
+    inner = _replaced(primitive(whole, **attrs), rest, part) if rest else part
+    if primitive is prims.slice:
+        return prims.update_slice(whole, inner, starts=attrs["starts"], steps=attrs["steps"])
+    if primitive is prims.transpose:
+        return prims.transpose(inner, perm=tuple(map(attrs["perm"].index, range(whole.ndim))))
+    return prims.reshape(inner, shape=whole.sizes)
+
+
+def owns_memory(base: Tensor) -> bool:
+    """Whether nothing else can see the array of `base`, so that it may change in place."""
+    return (
+        sys.getrefcount(base._data) <= 2 and base._data.base is None and base._data.flags.writeable
+    )
+
+
+def _write_memory(base: Tensor, path: tuple[Step, ...], value: Tensor) -> bool:
+    """Change part of the array itself where nobody can tell, to avoid copying all of it."""
+    if not path or not (base._external or owns_memory(base)):
+        return False
+    window = base._data
+    for primitive, attrs in path:
+        window = primitive.reference(window, **attrs)
+    if not np.may_share_memory(window, base._data):  # a reshape had to copy
+        return False
+    window[...] = value._data
+    base._version = next(versions)
+    return True
