@@ -31,3 +31,12 @@ def compile_program(program: Program, backend: str = "native") -> Executable:
     """Compile `program`, which is left as it is."""
     run = partial(interpret, program)
     return Executable(run, run)
+
+
+def kernel_source(program: Program, target: str) -> str:
+    """The code that `program` compiles to: LLVM IR for the target "cpu"."""
+    if target == "cuda":
+        raise NotImplementedError("there is no CUDA back end yet")
+    if target != "cpu":
+        raise ValueError(f"the target must be 'cpu' or 'cuda', not {target!r}")
+    raise NotImplementedError("the CPU back end is not switched on yet")
