@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from congeal.runtime import prims
+from congeal.runtime.errors import Location
 from congeal.runtime.ir import Block, Op, Program, TensorType, Value
 from congeal.runtime.sizes import Size, Symbol, fresh_size, substitute
 from congeal.runtime.tracer import Tracer
@@ -24,21 +25,28 @@ class Replay:
         self.values: dict[Value, Value] = {}
         self.sizes: dict[Symbol, Size] = {}
         self.functions: dict[prims.Function, prims.Function] = {}
+        self.location: Location | None = None  # of the op that was last begun
 
     def value(self, source: Value) -> Value:
         return self.values.get(source, source)
 
     def resolve(self, item: Any) -> Any:
         """A size, or nested tuples with sizes, in terms of the copies."""
-        return substitute(item, lambda symbol: self.sizes.get(symbol, symbol.size))
+        return substitute(item, self._size_of)
+
+    def _size_of(self, symbol: Symbol) -> Size:
+        size = self.sizes.get(symbol)
+        return symbol.size if size is None else size
 
     def bind(self, sources: Sequence[Value], copies: Sequence[Value]) -> None:
         """Let each copy stand for its source, and its sizes for the symbols that it defines."""
         pairs = list(zip(sources, copies, strict=True))
         for source, copy in pairs:
-            self.sizes.update({s: copy.shape[s.axis] for s in source.defined_symbols()})
+            for symbol in source.defined_symbols():
+                self.sizes[symbol] = copy.shape[symbol.axis]
         for source, copy in pairs:
-            self.values[source] = self.fit(copy, self.resolve(source.shape))
+            shape = self.resolve(source.shape)
+            self.values[source] = copy if shape == copy.shape else self.fit(copy, shape)
 
     def fit(self, value: Value, shape: Sequence[Size | None]) -> Value:
         """`value` with the sizes that `shape` gives, checked at run time where not provable."""
@@ -50,9 +58,13 @@ class Replay:
     def block(self, block: Block, args: Sequence[Value] = ()) -> list[Value]:
         """Copy a block's ops into the current one, and return the copies of its results."""
         self.bind(block.params, args)
-        for op in block.ops:
-            with self.tracer.located(op.location):
+        tracer, outer = self.tracer, self.tracer.location
+        try:
+            for op in block.ops:
+                tracer.location = self.location = op.location or outer
                 self.bind(op.outputs, self.op(op))
+        finally:
+            tracer.location = outer
         return [self.value(result) for result in block.results]
 
     def params_like(self, sources: Sequence[Value], block: Block) -> list[Value]:

@@ -139,9 +139,11 @@ def divide_exactly(size: Size, divisor: Size) -> Size | None:
 def substitute(item: Any, lookup: Callable[[Symbol], Any]) -> Any:
     """`item`, a size or nested tuples that hold sizes, with each symbol replaced."""
     if type(item) is Poly:
+        if symbol := item.symbol:
+            return lookup(symbol)
         return sum(math.prod(map(lookup, m), start=factor) for m, factor in item.terms)
     if type(item) is tuple:
-        return tuple(substitute(part, lookup) for part in item)
+        return tuple([part if type(part) is int else substitute(part, lookup) for part in item])
     return item
 
 
@@ -152,7 +154,8 @@ def symbols_in(item: Any) -> Iterator[Symbol]:
             yield from monomial
     elif type(item) is tuple:
         for part in item:
-            yield from symbols_in(part)
+            if type(part) is not int:
+                yield from symbols_in(part)
 
 
 def describe(size: Size, name: Callable[[Symbol], str]) -> str:
