@@ -10,9 +10,9 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from congeal.runtime import dtypes, prims
+from congeal.runtime import prims
 from congeal.runtime.ir import Op, Value
-from congeal.runtime.numbers import Number, require
+from congeal.runtime.numbers import Number, is_staged, require, scalar_tensor
 from congeal.runtime.primitive import Primitive
 from congeal.runtime.sizes import Poly, Size, Sizes, never_negative, product
 from congeal.runtime.tensor import wrap
@@ -57,11 +57,12 @@ def emit_checks(op: Op) -> None:
 
 def _require(condition: Condition) -> None:
     def all_hold(case: Sizes) -> Any:
-        return functools.reduce(operator.and_, [_staged(size) >= 0 for size in case], True)
+        flags = [_staged(size) >= 0 for size in case if not never_negative(size)]
+        return all(map(is_staged, flags)) and functools.reduce(operator.and_, flags)
 
-    holds = functools.reduce(operator.or_, map(all_hold, condition.cases))
+    possible = [flag for flag in map(all_hold, condition.cases) if flag is not False]
     # A plain False would raise now, and the op may be in a branch that is never taken.
-    holds = Number(bool, prims.zeros((), dtypes.bool_)) if holds is False else holds
+    holds = functools.reduce(operator.or_, possible or [Number(bool, scalar_tensor(False, bool))])
     require(holds, condition.error, condition.message, *_staged(condition.values))
 
 

@@ -18,7 +18,7 @@ from congeal.runtime.tracer import Tracer
 
 
 class Replay:
-    """Maps the values and symbols of source ops to their copies; unmapped ones stand for themselves."""
+    """Maps values and symbols to their copies; unmapped ones stand for themselves."""
 
     def __init__(self, tracer: Tracer) -> None:
         self.tracer = tracer

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from congeal.runtime.ir import Value
 
 _serials = itertools.count()
+_MAX_PRODUCT_TERMS = 2**14  # repeated products grow exponentially
 
 
 class Symbol:
@@ -55,13 +56,15 @@ class Poly:
     def __add__(self, other: Size) -> Size:
         if type(other) not in (int, Poly):
             return NotImplemented
-        return _collect(self.terms + terms_of(other))
+        return collect(self.terms + terms_of(other))
 
     def __mul__(self, other: Size) -> Size:
         if type(other) not in (int, Poly):
             return NotImplemented
+        if len(self.terms) * len(terms_of(other)) > _MAX_PRODUCT_TERMS:
+            raise ValueError("a product of dynamic sizes has too many terms")
         pairs = itertools.product(self.terms, terms_of(other))
-        return _collect((tuple(sorted(m + n)), a * b) for (m, a), (n, b) in pairs)
+        return collect((tuple(sorted(m + n)), a * b) for (m, a), (n, b) in pairs)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -99,7 +102,8 @@ def terms_of(size: Size) -> tuple[tuple[Monomial, int], ...]:
     return size.terms if isinstance(size, Poly) else (((), size),)
 
 
-def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
+def collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
+    """The sum of terms whose monomials are sorted."""
     sums: dict[Monomial, int] = {}
     for monomial, factor in terms:
         sums[monomial] = sums.get(monomial, 0) + factor
@@ -132,7 +136,7 @@ def divide_exactly(size: Size, divisor: Size) -> Size | None:
                 return None
             left.remove(symbol)
         quotient.append((tuple(left), factor // scale))
-    result = _collect(quotient)
+    result = collect(quotient)
     return result if not rest and result * divisor == size else None
 
 

@@ -53,6 +53,8 @@ class _Verifier:
             raise _Flaw("it is outside the `call` of its function")
         if op.primitive is prims.call and op.regions != (getattr(function, "body", None),):
             raise _Flaw("its region is not the body of its function")
+        if op.primitive is prims.call:
+            self.know(tuple(shape for _, shape in function.results))
         if op.primitive is prims.if_ and any(region.params for region in op.regions):
             raise _Flaw("a branch has parameters")
         self.functions.append(function if op.primitive is prims.call else None)  # type: ignore[arg-type]

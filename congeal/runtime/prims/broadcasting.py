@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from congeal.runtime import prims
-from congeal.runtime.sizes import Size, Sizes
+from congeal.runtime.sizes import Size, Sizes, terms_of
 from congeal.runtime.tensor import Tensor
 
 
@@ -25,7 +25,7 @@ def _joint_size(a: Size, b: Size) -> Size:
         return b if a == 1 else a
     if type(a) is int or type(b) is int:
         return a if type(a) is int else b
-    first, second = (prims.size_value(size=size) for size in sorted((a, b), key=repr))
+    first, second = (prims.size_value(size=size) for size in sorted((a, b), key=terms_of))
     is_one = prims.equal(first, prims.constant(value=np.ones((), np.int64)))
     return prims.bind_size(prims.where(is_one, second, first)).sizes[0]
 

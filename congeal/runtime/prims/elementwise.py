@@ -33,7 +33,11 @@ def _elementwise(
     *rules: Rule,
     result: DType | None = None,
 ) -> Primitive:
+    arity = function.nin if isinstance(function, np.ufunc) else function.__code__.co_argcount
+
     def infer(*inputs: Any) -> TensorType:
+        if len(inputs) != arity:
+            raise TypeError(f"{name} takes {arity} input(s), not {len(inputs)}")
         dtype = common_dtype(name, allowed, *inputs)
         shape = broadcast_sizes(name, [x.shape for x in inputs])
         return TensorType(dtype if result is None else result, shape)

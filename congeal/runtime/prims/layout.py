@@ -68,7 +68,7 @@ def sum_to(g: Tensor, x: Tensor) -> Tensor:
     return reshape(g, shape=x.sizes)
 
 
-def _same_type(x: Any, *_: Any) -> TensorType:
+def _same_type(x: Any) -> TensorType:
     return TensorType(x.dtype, x.shape)
 
 
@@ -77,7 +77,7 @@ detach = Primitive("detach", infer=_same_type, reference=lambda x: x, kind="layo
 # The value of the first input, whose gradient goes to the second: a write under `no_grad`.
 with_gradient_of = Primitive(
     "with_gradient_of",
-    infer=_same_type,
+    infer=lambda x, carrier: _same_type(x),
     reference=lambda x, carrier: x,
     vjp=(None, lambda g, out, x, carrier: fit(g, carrier.sizes, "assign")),
     kind="layout",
