@@ -1,6 +1,40 @@
 """congeal: a dynamic-to-static compiler for Python tensor programs."""
 
+from congeal import audio, dygraph, io, jit, nn, ops, optimizer, regularizer, static
+from congeal.io.nested import load, save
+from congeal.kernels import get_num_threads, set_num_threads
+from congeal.ops import *  # noqa: F403
 from congeal.runtime.creation import to_tensor, to_variable
+from congeal.runtime.dtypes import (
+    bfloat16,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+)
+from congeal.runtime.dtypes import bool_ as bool
+from congeal.runtime.interchange import from_dlpack
+from congeal.runtime.places import (
+    CPUPlace,
+    get_device,
+    in_dynamic_mode,
+    is_compiled_with_cuda,
+    set_device,
+)
 from congeal.runtime.tensor import Tensor
 
-__all__ = ["Tensor", "to_tensor", "to_variable"]
+__version__ = "0.1.0"
+
+__all__ = ["dygraph", "jit", "nn", "static"]
+__all__ += ["audio", "io", "load", "optimizer", "regularizer", "save"]
+__all__ += ["Tensor", "from_dlpack", "to_tensor", "to_variable"]
+__all__ += ["bfloat16", "bool", "float16", "float32", "float64"]
+__all__ += ["int8", "int16", "int32", "int64", "uint8", "uint16"]
+__all__ += ["CPUPlace", "get_device", "in_dynamic_mode", "is_compiled_with_cuda", "set_device"]
+__all__ += ["get_num_threads", "set_num_threads"]
+__all__ += ops.__all__

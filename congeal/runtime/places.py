@@ -40,3 +40,13 @@ def guard(place: Any = None) -> Iterator[None]:
     """Run a block in dynamic mode on `place`."""
     as_place(place)
     yield
+
+
+def is_compiled_with_cuda() -> bool:
+    """Whether tensors can live on an NVIDIA GPU."""
+    return False
+
+
+def in_dynamic_mode() -> bool:
+    """Whether operations run as Python reaches them, as they also seem to inside `to_static`."""
+    return True

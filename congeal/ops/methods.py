@@ -1,0 +1,84 @@
+"""What Tensor has beside the public functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from congeal.ops.arguments import check_rank
+from congeal.ops.declaration import operation
+from congeal.ops.shapes import transpose
+from congeal.runtime import dtypes, views
+from congeal.runtime.creation import cast
+from congeal.runtime.places import CPUPlace, as_place
+from congeal.runtime.tensor import Tensor, method
+
+
+@method
+def astype(x: Tensor, dtype: Any) -> Tensor:
+    """`x` in another dtype; `x` itself if it has that one."""
+    return cast(x, dtypes.as_dtype(dtype))
+
+
+@method
+def dim(x: Tensor) -> int:
+    """The number of axes."""
+    return x.ndim
+
+
+@method
+def element_size(x: Tensor) -> int:
+    """The bytes that one element takes."""
+    return x.dtype.itemsize
+
+
+@method
+def cpu(x: Tensor) -> Tensor:
+    """`x` in main memory, where it already is."""
+    return x
+
+
+@method
+def to(
+    x: Tensor, *targets: Any, device: Any = None, dtype: Any = None, blocking: Any = None
+) -> Tensor:
+    """`x` on a device and in a dtype, each given by keyword, in any order, or by another tensor."""
+    for target in targets:
+        if isinstance(target, Tensor):
+            dtype = target.dtype
+        elif isinstance(target, CPUPlace) or str(target).startswith(("cpu", "gpu")):
+            device = target
+        elif target is not None and not isinstance(target, bool):
+            dtype = target
+    as_place(device)
+    return x if dtype is None else astype(x, dtype)
+
+
+@method
+def is_contiguous(x: Tensor) -> bool:
+    """Whether `reshape` gives a view of `x`."""
+    return x._local()._contiguous
+
+
+@method
+def contiguous(x: Tensor) -> Tensor:
+    """`x` if it is contiguous, or else a copy that is."""
+    return x if is_contiguous(x) else views.clone(x)
+
+
+@operation
+def permute(x: Tensor, *perm: Any) -> Tensor:
+    """`transpose`, with the axes in a list or one by one."""
+    return transpose(x, perm[0] if len(perm) == 1 else perm)
+
+
+def _reversed_axes(x: Tensor) -> Tensor:
+    return views.transpose(x, reversed(range(x.ndim)))
+
+
+def _transposed_matrices(x: Tensor) -> Tensor:
+    check_rank("mT", x, 2)
+    return transpose(x, -1, -2)
+
+
+setattr(Tensor, "T", property(_reversed_axes, doc="A view with the axes reversed."))  # noqa: B010
+setattr(Tensor, "mT", property(_transposed_matrices, doc="A view with the last two axes swapped."))  # noqa: B010
