@@ -3,6 +3,7 @@
 from congeal import audio, dygraph, io, jit, nn, ops, optimizer, regularizer, static
 from congeal.io.nested import load, save
 from congeal.kernels import get_num_threads, set_num_threads
+from congeal.nn.parameter import ParamAttr, create_parameter
 from congeal.ops import *  # noqa: F403
 from congeal.runtime.creation import to_tensor, to_variable
 from congeal.runtime.dtypes import (
@@ -37,4 +38,5 @@ __all__ += ["bfloat16", "bool", "float16", "float32", "float64"]
 __all__ += ["int8", "int16", "int32", "int64", "uint8", "uint16"]
 __all__ += ["CPUPlace", "get_device", "in_dynamic_mode", "is_compiled_with_cuda", "set_device"]
 __all__ += ["get_num_threads", "set_num_threads"]
+__all__ += ["ParamAttr", "create_parameter"]
 __all__ += ops.__all__

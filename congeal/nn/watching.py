@@ -1,0 +1,44 @@
+"""What layers owe a trace: news of every change, and a look at the user's code that they call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from congeal.runtime.errors import StagingError
+from congeal.runtime.state import state, structure_changed
+
+
+def _reporting(change: Callable[..., Any]) -> Any:
+    def method(*args: Any, **kwargs: Any) -> Any:
+        structure_changed()
+        return change(*args, **kwargs)
+
+    return method
+
+
+class WatchedDict(dict[Any, Any]):
+    """A dict that makes compiled functions check their guards again whenever it changes."""
+
+    __setitem__ = _reporting(dict.__setitem__)
+    __delitem__ = _reporting(dict.__delitem__)
+    __ior__ = _reporting(dict.__ior__)
+    clear = _reporting(dict.clear)
+    pop = _reporting(dict.pop)
+    popitem = _reporting(dict.popitem)
+    setdefault = _reporting(dict.setdefault)
+    update = _reporting(dict.update)
+
+
+def callee(function: Callable[..., Any]) -> Callable[..., Any]:
+    """What to call in place of a function that may be the user's."""
+    return function if state.tracer is None else state.tracer.callee(function)
+
+
+def refuse_in_trace(action: str) -> None:
+    """Stop an action that would happen once, while tracing, and not on every call."""
+    if state.tracer is not None:
+        raise StagingError(
+            f"{action} cannot be part of a program",
+            "do it outside the compiled function, for example in `__init__`",
+        )
