@@ -1,0 +1,5 @@
+"""Signal processing."""
+
+from congeal.audio import functional
+
+__all__ = ["functional"]

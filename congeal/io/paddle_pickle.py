@@ -1,0 +1,107 @@
+"""Paddle's pickled state, read without running anything that the file names.
+
+Even NumPy's own constructors stay out of reach, since an array of objects made from raw bytes is
+as dangerous as a call: the file gets stand-ins, which only record what it asks for.
+"""
+
+from __future__ import annotations
+
+import collections
+import os
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from congeal.io.files import Path
+from congeal.runtime import dtypes
+
+_NAMES = "StructuredToParameterName@@"
+_SPLIT = "UnpackBigParamInfor@@"
+
+
+class _DType:
+    def __init__(self, code: str, *flags: Any) -> None:
+        self.dtype = dtypes.as_dtype(np.dtype(code))
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.dtype = self.dtype.newbyteorder(state[1])
+
+
+class _Array:
+    def __init__(self, *placeholders: Any) -> None:
+        self.array: np.ndarray
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        shape, dtype, is_fortran, data = state[-4:]
+        stored = np.frombuffer(data, dtype.dtype).reshape(shape, order="F" if is_fortran else "C")
+        self.array = stored.astype(dtypes.as_dtype(stored.dtype), order="C", copy=False)
+        if self.array.dtype == dtypes.bool_:
+            self.array = np.asarray(self.array.view(np.uint8) != 0)
+        elif self.array.dtype == dtypes.uint16:  # which is how Paddle stores bfloat16
+            self.array = self.array.view(dtypes.bfloat16)
+
+
+def _only_value(expression: str, names: dict[str, Any]) -> Any:
+    """Paddle pickles a bare array as `eval("data", {"data": array})`."""
+    return names[expression]
+
+
+_ADMITTED: dict[tuple[str, str], Any] = {
+    ("collections", "OrderedDict"): collections.OrderedDict,
+    ("builtins", "tuple"): tuple,
+    ("builtins", "bytes"): lambda: b"",
+    ("builtins", "eval"): _only_value,
+    ("_codecs", "encode"): lambda text, encoding: text.encode("latin1"),
+    ("numpy", "dtype"): _DType,
+    ("numpy", "ndarray"): _Array,
+    ("numpy.core.multiarray", "_reconstruct"): _Array,
+    ("numpy.core.multiarray", "scalar"): lambda dtype, data: np.frombuffer(
+        data, dtype.dtype
+    ).item(),
+}
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        spelling = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
+        if (spelling, name) not in _ADMITTED:
+            raise ValueError(f"it asks for {module}.{name}, which is no array or plain container")
+        admitted = _ADMITTED[spelling, name]
+        return lambda *arguments: admitted(*arguments)  # a file can set attributes of what it gets
+
+
+def is_pickle(path: Path) -> bool:
+    """Whether the file starts as a pickle does; a safetensors file has a brace after its length."""
+    with open(path, "rb") as file:
+        start = file.read(9)
+    return start.startswith(pickle.PROTO) and start[8:] != b"{"
+
+
+def read_pickle(path: Path, convert: Callable[[np.ndarray], Any]) -> Any:
+    """What `paddle.save` wrote, with `convert` applied to each array."""
+    with open(path, "rb") as file:
+        try:
+            return _plain(_Unpickler(file).load(), convert)
+        except Exception as error:  # a damaged pickle raises nearly anything
+            raise ValueError(f"cannot load {os.fspath(path)} as Paddle's state: {error}") from None
+
+
+def _plain(obj: Any, convert: Callable[[np.ndarray], Any]) -> Any:
+    match obj:
+        case _Array():
+            return convert(obj.array.copy())
+        case tuple((str(), _Array() as array)):  # a tensor, with its name
+            return _plain(array, convert)
+        case dict():
+            for key, split in obj.pop(_SPLIT, {}).items():  # old protocols cut up big arrays
+                pieces = [obj.pop(name).array for name in split["slices"]]
+                obj[key] = _Array()
+                obj[key].array = np.concatenate(pieces).reshape(split["OriginShape"])
+            return {key: _plain(item, convert) for key, item in obj.items() if key != _NAMES}
+        case list() | tuple():
+            return type(obj)(_plain(item, convert) for item in obj)
+        case None | int() | float() | str() | bytes():
+            return obj
+    raise ValueError(f"it holds a {type(obj).__name__}, which is no array or plain container")
