@@ -1,6 +1,6 @@
 """congeal: a dynamic-to-static compiler for Python tensor programs."""
 
-from congeal import audio, dygraph, io, jit, nn, ops, optimizer, regularizer, static
+from congeal import audio, dygraph, io, jit, linalg, nn, ops, optimizer, regularizer, static
 from congeal.io.nested import load, save
 from congeal.kernels import get_num_threads, set_num_threads
 from congeal.nn.parameter import ParamAttr, create_parameter
@@ -31,7 +31,7 @@ from congeal.runtime.tensor import Tensor
 
 __version__ = "0.1.0"
 
-__all__ = ["dygraph", "jit", "nn", "static"]
+__all__ = ["dygraph", "jit", "linalg", "nn", "static"]
 __all__ += ["audio", "io", "load", "optimizer", "regularizer", "save"]
 __all__ += ["Tensor", "from_dlpack", "to_tensor", "to_variable"]
 __all__ += ["bfloat16", "bool", "float16", "float32", "float64"]

@@ -3,6 +3,8 @@
 from congeal.ops import (
     arithmetic,
     creation,
+    diagonals,
+    einstein,
     gathering,
     in_place,
     joining,
@@ -10,7 +12,9 @@ from congeal.ops import (
     methods,  # noqa: F401
     products,
     random,
+    rearranging,
     reductions,
+    scattering,
     shapes,
     sorting,
     types,
@@ -18,12 +22,16 @@ from congeal.ops import (
 )
 from congeal.ops.arithmetic import *  # noqa: F403
 from congeal.ops.creation import *  # noqa: F403
+from congeal.ops.diagonals import *  # noqa: F403
+from congeal.ops.einstein import *  # noqa: F403
 from congeal.ops.gathering import *  # noqa: F403
 from congeal.ops.joining import *  # noqa: F403
 from congeal.ops.logic import *  # noqa: F403
 from congeal.ops.products import *  # noqa: F403
 from congeal.ops.random import *  # noqa: F403
+from congeal.ops.rearranging import *  # noqa: F403
 from congeal.ops.reductions import *  # noqa: F403
+from congeal.ops.scattering import *  # noqa: F403
 from congeal.ops.shapes import *  # noqa: F403
 from congeal.ops.sorting import *  # noqa: F403
 from congeal.ops.types import *  # noqa: F403
@@ -34,12 +42,16 @@ in_place.add_in_place_forms()
 __all__: list[str] = []
 __all__ += arithmetic.__all__
 __all__ += creation.__all__
+__all__ += diagonals.__all__
+__all__ += einstein.__all__
 __all__ += gathering.__all__
 __all__ += joining.__all__
 __all__ += logic.__all__
 __all__ += products.__all__
 __all__ += random.__all__
+__all__ += rearranging.__all__
 __all__ += reductions.__all__
+__all__ += scattering.__all__
 __all__ += shapes.__all__
 __all__ += sorting.__all__
 __all__ += types.__all__

@@ -21,7 +21,7 @@ _IN_PLACE = """
 abs acos acosh add addmm asin asinh atan atanh bitwise_and bitwise_not bitwise_or bitwise_xor ceil
 clip cos cosh cumprod cumsum divide erf exp expm1 floor floor_divide lerp log log10 log1p log2
 masked_fill mod multiply nan_to_num neg pow reciprocal remainder round rsqrt scale sigmoid sin sinh
-sqrt square subtract tan tanh trunc
+sqrt square subtract tan tanh trunc index_add put_along_axis scatter tril triu
 """
 
 

@@ -36,10 +36,11 @@ def reduced_axes(label: str, x: Tensor, axis: Any) -> Axes:
 def reduce(primitive: Primitive, x: Tensor, axes: Axes, keepdim: bool = False) -> Tensor:
     """Apply a reduction, leaving axes of size 1 in place of those it drops if `keepdim`."""
     result = primitive(x, axes=axes)
-    return _kept(result, x, axes) if keepdim else result
+    return kept(result, x, axes) if keepdim else result
 
 
-def _kept(result: Tensor, x: Tensor, axes: Axes) -> Tensor:
+def kept(result: Tensor, x: Tensor, axes: Axes) -> Tensor:
+    """A reduction of `x` with axes of size 1 in place of those it dropped."""
     return shaped(result, [1 if axis in axes else size for axis, size in enumerate(x.sizes)])
 
 
@@ -203,7 +204,7 @@ def _position(primitive: Primitive, doc: str) -> Callable[..., Tensor]:
         along = 0 if axis is None else axis_of(label, x, axis)
         found = primitive(flat(x) if axis is None or not x.ndim else x, axis=along)
         if keepdim:
-            found = _kept(found, x, reduced_axes(label, x, axis))
+            found = kept(found, x, reduced_axes(label, x, axis))
         return cast(found, index_dtype(label, dtype))
 
     return named(apply, label, f"{doc} along `axis`, or in the flattened tensor.")

@@ -158,12 +158,13 @@ def unique(
     if return_inverse:
         extras.append(prims.scatter(place, order, groups, axis=0, add=False))
     if return_counts:
-        extras.append(_tally(groups, None, firsts.sizes[0]))
+        extras.append(tally(groups, None, firsts.sizes[0]))
     distinct = prims.take(x, firsts, axis=along)
     return (distinct, *(cast(extra, dtype) for extra in extras)) if extras else distinct
 
 
-def _tally(bins: Tensor, weights: Tensor | None, count: Any) -> Tensor:
+def tally(bins: Tensor, weights: Tensor | None, count: Any) -> Tensor:
+    """For each of `count` bins, how many elements name it, or the sum of their weights."""
     if weights is None:
         weights = prims.broadcast(scalar(1, dtypes.int64), shape=bins.sizes)
     return prims.scatter(prims.zeros((count,), weights.dtype), bins, weights, axis=0, add=True)
@@ -182,4 +183,4 @@ def bincount(
         agree("bincount", weights.shape == x.shape, x, weights)
         weights = cast(weights, dtypes.float32 if weights.dtype == "float32" else dtypes.float64)
     count = larger(number_from(peak(bins, (0,), -1, keepdim=False)) + 1, minlength)
-    return _tally(bins, weights, as_size(count))
+    return tally(bins, weights, as_size(count))
