@@ -1,0 +1,284 @@
+"""Time congeal beside its peers. The method is described in README.md."""
+
+import argparse
+import json
+import os
+import platform
+import select
+import signal
+import site
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, chdir, suppress
+from importlib import metadata
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import numpy as np
+import worker
+from workloads import THREADS, WORKLOADS, Weights, is_training
+
+TOLERANCE = 1e-4  # passes float32 in any summation order, fails bfloat16 and int8
+CONTENDERS = {  # name: (impl module, package, compiled)
+    "paddle-eager": ("paddle", "paddle", False),
+    "paddle-static": ("paddle", "paddle", True),
+    "torch-eager": ("torch", "torch", False),
+    "torch-compile": ("torch", "torch", True),
+    "jax": ("jax", "jax", True),
+    "onnxruntime": ("onnx", "onnxruntime", True),
+    "numba": ("numba", "numba", True),
+    "congeal": ("paddle", "congeal", True),
+}
+
+
+class Failure(Exception):
+    """args: a status for the table, and the reason."""
+
+
+def applies(contender, name):
+    return {"numba": name in ("cg", "nms"), "onnxruntime": not is_training(name)}.get(
+        contender, True
+    )
+
+
+def pin():
+    """XLA sizes its pool from the affinity mask, so every contender gets the same two CPUs."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
+
+
+def environment(package, home):
+    """THREADS threads, and every cache under `home`."""
+    env = dict(os.environ, BENCH_FRAMEWORK=package, JAX_PLATFORMS="cpu")
+    env["PYTHONUSERBASE"] = site.getuserbase()
+    if paths := env.get("PYTHONPATH"):  # workers run in another directory
+        env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+    env.pop("JAX_COMPILATION_CACHE_DIR", None)
+    env |= {f"{k}_NUM_THREADS": str(THREADS) for k in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
+    caches = "HOME", "TMPDIR", "XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR", "CONGEAL_CACHE_DIR"
+    return env | dict.fromkeys(caches, str(home))
+
+
+class Process:
+    """A worker. It is stopped between requests, so its spinning threads cost the others nothing."""
+
+    def __init__(self, contender, name, folder, limit):
+        impl, package, compiled = CONTENDERS[contender]
+        home = Path(tempfile.mkdtemp(dir=folder))
+        self.log, self.left = home / "log", limit
+        with self.log.open("w") as log:
+            self.child = subprocess.Popen(
+                [sys.executable, worker.__file__, impl, name, str(int(compiled))],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+                cwd=folder,
+                env=environment(package, home),
+                process_group=0,
+            )
+
+    def signal(self, number):
+        with suppress(ProcessLookupError):
+            os.killpg(self.child.pid, number)
+
+    def ask(self, *request):
+        self.signal(signal.SIGCONT)
+        start = time.monotonic()
+        with suppress(BrokenPipeError):
+            self.child.stdin.write(json.dumps(request).encode() + b"\n")
+        ready = select.select([self.child.stdout], [], [], max(self.left, 0))[0]
+        line = self.child.stdout.readline() if ready else b""
+        self.left -= time.monotonic() - start
+        self.signal(signal.SIGSTOP)
+        if not ready:
+            raise Failure("timeout", f"time limit reached in {request[0]}")
+        if not line:
+            raise Failure(
+                "failed", self.log.read_text(errors="replace").strip()[-3000:] or "crashed"
+            )
+        if "absent" in (reply := json.loads(line)):
+            raise Failure("absent", "")
+        return reply["result"]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.signal(signal.SIGKILL)
+        self.child.communicate()
+
+
+def stage(name, folder, limit):
+    """Write a workload's weights, inputs and reference outputs into `folder`."""
+    weights = Weights()
+    data = WORKLOADS[name](weights)
+    with chdir(folder):
+        np.savez("weights.npz", **weights)
+        for stem, values in ("case", data.cases), ("expected", data.expected or []):
+            for i, value in enumerate(values):
+                worker.write(f"{stem}{i}", value)
+    if data.expected is None:
+        with Process("torch-eager", name, folder, limit) as process:
+            process.ask("reference")
+    return data
+
+
+def measure(name, contenders, options):
+    with tempfile.TemporaryDirectory(prefix="bench-") as folder, ExitStack() as stack:
+        data = stage(name, folder, max(options.timeout, 60))
+        results, processes = (
+            {c: {"status": "ok", "error": 0.0, "rounds": []} for c in contenders},
+            {},
+        )
+
+        def checked(result, reply):
+            result.update(reply, error=max(result["error"], reply["error"]))
+            if result["error"] > TOLERANCE:
+                raise Failure("WRONG", f"relative error {result['error']:.2g}")
+
+        def start(c):
+            if c == "onnxruntime":
+                with Process("torch-eager", name, folder, options.timeout) as exporter:
+                    exporter.ask("export", "export_onnx", "model.onnx")
+            processes[c] = stack.enter_context(Process(c, name, folder, options.timeout))
+            checked(results[c], processes[c].ask("first", len(data.cases)))
+
+        def sample(c):
+            results[c]["rounds"].append(processes[c].ask("round", options.seconds / options.rounds))
+
+        def finish(c):
+            checked(results[c], processes[c].ask("finish"))
+            rounds, clocks = zip(*results[c].pop("rounds"), strict=True)
+            wall, own, busy = map(sum, zip(*clocks, strict=True))
+            results[c].update(
+                median_s=median(sum(rounds, [])),
+                round_s=[median(r) for r in rounds],
+                cores=own / wall,
+                other_cores=max(busy - own, 0) / wall,
+            )
+
+        for turn, phase in enumerate([start, *[sample] * options.rounds, finish]):
+            for c in contenders[:: -1 if turn % 2 else 1]:
+                try:
+                    if results[c]["status"] == "ok":
+                        phase(c)
+                except Failure as failure:
+                    results[c] = dict(zip(("status", "reason"), failure.args, strict=True))
+    times = {c: r["median_s"] for c, r in results.items() if r["status"] == "ok"}
+    ours = times.pop("congeal", None)
+    best = min(times, key=times.get, default=None)
+    return {
+        "flops": data.flops,
+        "bytes": data.bytes,
+        "contenders": results,
+        "fastest_peer": best,
+        "ratio": ours / times[best] if ours and best else None,
+    }
+
+
+def duration(seconds):
+    scale, unit = (
+        (1e6, "us") if seconds < 999.5e-6 else (1e3, "ms") if seconds < 0.9995 else (1, "s")
+    )
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def noisy(result):
+    return result.get("other_cores", 0) > 0.1
+
+
+def cell(result):
+    if result["status"] != "ok":
+        return result["status"]
+    return "~" * noisy(result) + duration(result["median_s"])
+
+
+def details(name, report):
+    for c, r in report["contenders"].items():
+        text = f"{r['status']} {r.get('reason', '')}"
+        if r["status"] == "ok":
+            spread = (max(r["round_s"]) - min(r["round_s"])) / r["median_s"]
+            text = (
+                f"{duration(r['median_s']):>8}  spread {spread:4.0%}  first {r['first_s']:7.3f} s"
+                f"  peak {r['rss_mb']:4.0f} MB  error {r['error']:.0e}  cores {r['cores']:.1f}"
+            )
+            if noisy(r):
+                text += f"  (others used {r['other_cores']:.1f})"
+        print(f"{name:14}{c:14}{text}", flush=True)
+
+
+def table(reports, contenders):
+    rows = [["workload", "MFLOP", "MB", *contenders, "fastest peer", "ratio"]]
+    for name, report in reports.items():
+        costs = [f"{report[k] / 1e6:.5g}" for k in ("flops", "bytes")]
+        cells = [cell(report["contenders"].get(c, {"status": "-"})) for c in contenders]
+        ratio = f"{report['ratio']:.2f}" if report["ratio"] else "-"
+        rows.append([name, *costs, *cells, report["fastest_peer"] or "-", ratio])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for first, *rest in rows:
+        print(first.ljust(widths[0]), *map(str.rjust, rest, widths[1:]), sep="  ")
+    if any(noisy(r) for report in reports.values() for r in report["contenders"].values()):
+        print("~ other processes were using these CPUs: do not trust the time")
+
+
+def machine():
+    packages = "paddlepaddle", "torch", "jax", "onnxruntime", "numba", "numpy", "congeal"
+    cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0]
+    versions = {d.name: d.version for d in metadata.distributions() if d.name in packages}
+    return {
+        "cpu": cpu.strip("\t :"),
+        "threads": THREADS,
+        "python": platform.python_version(),
+        "versions": versions,
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("-w", "--workloads", nargs="+", action="extend", choices=WORKLOADS)
+    add(
+        "-c",
+        "--contenders",
+        nargs="+",
+        action="extend",
+        choices=CONTENDERS,
+        help="congeal always runs",
+    )
+    add("--json", type=Path, metavar="FILE")
+    add("--max-ratio", type=float, default=float("inf"), metavar="R")
+    add("--rounds", type=int, default=6, help="interleaved rounds (default 6)")
+    add("--seconds", type=float, default=1.8, help="timed seconds per contender (default 1.8)")
+    add("--timeout", type=float, default=240, help="limit per contender and workload (default 240)")
+    options = parser.parse_args()
+    if min(options.rounds, options.seconds, options.timeout) <= 0:
+        parser.error("--rounds, --seconds and --timeout must be positive")
+    contenders = [
+        c for c in CONTENDERS if c in (options.contenders or CONTENDERS) or c == "congeal"
+    ]
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, so that workers are ended
+    pin()
+    host, reports = machine(), {}
+    for name in dict.fromkeys(options.workloads or WORKLOADS):
+        reports[name] = measure(name, [c for c in contenders if applies(c, name)], options)
+        details(name, reports[name])
+        if options.json:
+            options.json.write_text(json.dumps({"machine": host, "workloads": reports}, indent=1))
+    print()
+    table(reports, contenders)
+    label = "geomean congeal / fastest peer:"
+    if all(r["contenders"]["congeal"]["status"] == "absent" for r in reports.values()):
+        print(label, "absent")
+        return 1
+    if missing := [name for name, r in reports.items() if not r["ratio"]]:
+        print(label, f"undefined (congeal or every peer has no valid time on {', '.join(missing)})")
+        return 1
+    ratio = geometric_mean(r["ratio"] for r in reports.values())
+    print(label, f"{ratio:.3f}")
+    return int(ratio > options.max_ratio)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
