@@ -1,6 +1,7 @@
 """congeal: a dynamic-to-static compiler for Python tensor programs."""
 
-from congeal import audio, dygraph, io, jit, linalg, nn, ops, optimizer, regularizer, static
+from congeal import audio, autograd, dygraph, io, jit, linalg, nn, ops, optimizer, regularizer, static
+from congeal.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from congeal.io.nested import load, save
 from congeal.kernels import get_num_threads, set_num_threads
 from congeal.nn.parameter import ParamAttr, create_parameter
@@ -39,4 +40,5 @@ __all__ += ["int8", "int16", "int32", "int64", "uint8", "uint16"]
 __all__ += ["CPUPlace", "get_device", "in_dynamic_mode", "is_compiled_with_cuda", "set_device"]
 __all__ += ["get_num_threads", "set_num_threads"]
 __all__ += ["ParamAttr", "create_parameter"]
+__all__ += ["autograd", "enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
 __all__ += ops.__all__

@@ -50,6 +50,10 @@ class StagingError(RuntimeError):
         return f"{self.problem}{where}\nRemedy: {self.remedy}"
 
 
+class DataNeeded(StagingError):
+    """Traced code asks for the elements of a tensor, to compute on them in Python."""
+
+
 def locate(error: BaseException, location: Location | None) -> BaseException:
     """Note the user's line on an error from a running program; its message stays the eager one."""
     if location is not None and not getattr(error, "__notes__", None):

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from congeal.runtime import prims, tape, views
-from congeal.runtime.creation import scalar
+from congeal.runtime.creation import cast, scalar
 from congeal.runtime.dtypes import FLOATS
+from congeal.runtime.reverse import traced
 from congeal.runtime.state import grad_mode, state, structure_changed
 from congeal.runtime.tensor import Tensor, method
 
@@ -81,14 +86,76 @@ def detach(x: Tensor) -> Tensor:
     return views.view(x, views.step(prims.detach))
 
 
+def seed_for(output: Tensor, grad: Tensor | None) -> Tensor:
+    """The gradient that a backward pass starts from: ones, unless the caller gave one."""
+    output._local()._read()
+    if grad is None:
+        return prims.broadcast(scalar(1, output.dtype), shape=output.sizes)
+    if not isinstance(grad, Tensor):
+        raise TypeError(f"a gradient must be a Tensor or None, not {type(grad).__name__}")
+    return prims.fit(views.clone(cast(grad, output.dtype)), output.sizes, "the given gradient")
+
+
+def run_backward(
+    outputs: Sequence[Tensor], grads: Sequence[Tensor | None], retain_graph: bool
+) -> None:
+    """Add the gradient of the outputs to the `grad` of each leaf that they depend on."""
+    with grad_mode(False):
+        seeds = [seed_for(output, grad) for output, grad in zip(outputs, grads, strict=True)]
+        if state.tracer is not None:
+            found = traced.leaf_gradients(state.tracer, outputs, seeds, retain_graph)
+            for leaf, gradient in found.items():
+                accumulate_grad(leaf, gradient.tensor, gradient.present)
+            return
+        for leaf, grad in tape.propagate(outputs, seeds, retain_graph).items():
+            accumulate_grad(leaf, leaf._hooks.run(grad) if leaf._hooks else grad)
+
+
 @method
-def backward(x: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
-    """Add the gradient of `x` to the `grad` of each leaf that it depends on."""
-    if grad_tensor is None:
-        grad_tensor = prims.broadcast(scalar(1, x.dtype), shape=x.sizes)
-    x._read()
-    for leaf, grad in tape.propagate([x], [grad_tensor], retain_graph).items():
-        accumulate_grad(leaf, grad)
+def backward(
+    x: Tensor,
+    grad_tensor: Tensor | None = None,
+    retain_graph: bool = False,
+    *,
+    dump_backward_graph_path: str | None = None,
+) -> None:
+    """Add the gradient of `x` to the `grad` of each leaf that it depends on.
+
+    `grad_tensor` weighs the elements of `x`, and is all ones by default. The graph is freed unless
+    `retain_graph` is set.
+    """
+    refuse_graph_dump(dump_backward_graph_path)
+    run_backward([x], [grad_tensor], retain_graph)
+
+
+def refuse_graph_dump(path: str | None) -> None:
+    """Raise if the caller asks for a drawing of the backward graph."""
+    if path is not None:
+        raise NotImplementedError("dump_backward_graph_path is not supported")
+
+
+@method
+def clear_gradient(x: Tensor, set_to_zero: bool = True) -> None:
+    """Fill the gradient with zeros, if there is one; without `set_to_zero`, make it None."""
+    grad, _ = stored_grad(x)
+    if not set_to_zero:
+        set_grad(x, None)
+    elif grad is not None:
+        with grad_mode(False):
+            views.assign(grad, scalar(0, grad.dtype))
+
+
+@method
+def clear_grad(x: Tensor) -> None:
+    """Fill the gradient with zeros, if there is one."""
+    clear_gradient(x)
+
+
+@method
+def gradient(x: Tensor) -> np.ndarray | None:
+    """A copy of the gradient as an ndarray, or None."""
+    grad, _ = stored_grad(x)
+    return None if grad is None else grad.numpy()
 
 
 for _name, _property in {

@@ -9,7 +9,7 @@ import numpy as np
 
 from congeal.runtime import dtypes, prims
 from congeal.runtime.creation import to_variable
-from congeal.runtime.errors import StagingError
+from congeal.runtime.errors import DataNeeded, StagingError
 from congeal.runtime.ir import Value
 from congeal.runtime.numbers import convert, number_from, require
 from congeal.runtime.places import CPUPlace
@@ -21,7 +21,7 @@ _TIES = ("_base", "_path", "_node", "_output_index", "_external", "_version", "_
 
 def _array(x: Tensor, what: str) -> np.ndarray:
     if state.tracer is not None or type(x._data) is Value:
-        raise StagingError(
+        raise DataNeeded(
             f"{what} needs a tensor's data, which does not exist until the program runs",
             "use tensor operations or `.item()`, or do this outside the compiled function",
         )

@@ -54,6 +54,8 @@ class _Frame:
             return inputs[1:]
         if primitive in (prims.call, prims.recur):
             return _Frame(dict(self.arrays)).run(op.attrs["function"].body, inputs)
+        if primitive is prims.custom_gradient:
+            return primitive.reference(*inputs, **op.attrs)
         attrs = {name: self.resolve(attr) for name, attr in op.attrs.items()}
         primitive.infer(*inputs, **attrs)  # with every size known, it proves the rest
         result = primitive.reference(*inputs, **attrs)

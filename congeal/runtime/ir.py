@@ -87,6 +87,8 @@ class Op:
 
     def has_effect(self) -> bool:
         """Whether the op must run even if nothing uses its outputs."""
+        if self.primitive.name == "custom_gradient":  # its region never runs
+            return False
         inner = (op for region in self.regions for op in region.ops)
         return self.primitive.effect or any(op.has_effect() for op in inner)
 

@@ -11,6 +11,7 @@ from congeal.runtime.sizes import Sizes, product
 from congeal.runtime.state import grad_mode, state
 
 if TYPE_CHECKING:
+    from congeal.runtime.hooks import Hooks
     from congeal.runtime.primitive import Primitive
     from congeal.runtime.tape import Node
 
@@ -67,6 +68,7 @@ class Tensor:
     _output_index = 0
     _grad: Tensor | None = None
     _grad_present: Tensor | None = None  # while tracing: a flag, if only some paths set `_grad`
+    _hooks: Hooks | None = None  # of a leaf; those of any other tensor are on its node
     name: str | None = None
     persistable = False
 
@@ -86,6 +88,8 @@ class Tensor:
         if base is not None and (self._version != base._version or self._is_out_of_scope()):
             with grad_mode(self._follows_base):
                 current = follow(base, self._path)
+            if state.tracer is not None and not (self._follows_base or self._stop_gradient):
+                state.tracer.keep_gradient(self, current)
             self._data, self._version = current._data, base._version
             if self._follows_base and not current._stop_gradient:
                 self._stop_gradient = False

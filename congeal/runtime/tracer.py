@@ -34,6 +34,8 @@ class Tracer:
         self.twins: dict[Tensor, Tensor] = {}  # for each real tensor, the one that stands for it
         self.leaves: dict[Value, Tensor] = {}  # whose `grad` the gradient of a value adds to
         self.released: set[Value] = set()  # values whose graph a `backward` has used up
+        # Parameters of open blocks whose gradient would go to an earlier pass, or to the caller.
+        self.carried_gradients: set[Value] = set()
         self._scalars: dict[Any, Op] = {}
 
     def __enter__(self) -> Any:
@@ -133,6 +135,13 @@ class Tracer:
         if not value.block.is_open:
             raise _escaped("a tensor")
         return value
+
+    def keep_gradient(self, leaf: Tensor, current: Tensor) -> None:
+        """A view that is a leaf catches up with its base; the gradient of `current` is its own."""
+        if leaf._data.block.is_open:
+            (current._data,) = self.emit(prims.with_gradient_of, current._data, leaf._data)
+        else:
+            self.leaves[current._data] = leaf
 
     def number_of(self, size: Size) -> Any:
         """A size as user code sees it: an int, or a staged number."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from congeal.runtime import prims
+from congeal.runtime import prims, tape
 from congeal.runtime.creation import cast
 from congeal.runtime.dtypes import FLOATS
 from congeal.runtime.numbers import as_size
@@ -85,6 +85,8 @@ def write(base: Tensor, path: tuple[Step, ...], value: Tensor, tracked: bool = T
         state.tracer.before_write(base)
         if not tracked and not base._stop_gradient:
             (new._data,) = state.tracer.emit(prims.with_gradient_of, new._data, base._data)
+    elif tracked:
+        tape.allow_overwrite(base, value)
     store(base, new._data)
     if tracked:
         base._stop_gradient, base._node, base._output_index = False, new._node, new._output_index
