@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -73,7 +74,8 @@ def _flows(op: Op) -> Iterator[tuple[Value, Value]]:
         body = op.attrs["function"].body
         yield from zip(op.inputs, body.params, strict=True)
         yield from zip(body.results, op.outputs, strict=True)
+    elif op.primitive is prims.custom_gradient:
+        yield from itertools.product(op.inputs[op.attrs["count"] :], op.outputs)
     else:
-        for position, value in enumerate(op.inputs):
-            if op.regions or op.primitive.rule(position):
-                yield from ((value, output) for output in op.outputs)
+        inputs = [value for i, value in enumerate(op.inputs) if op.primitive.rule(i)]
+        yield from itertools.product(inputs, op.outputs)

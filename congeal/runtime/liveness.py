@@ -18,22 +18,25 @@ class Liveness:
     def __init__(self, body: Block) -> None:
         self.live: set[Node] = set()
         self.owner: dict[Block, Op] = {}
-        self.block_of: dict[Op, Block] = {}  # in the order of `walk`
+        self.block_of: dict[Op, Block] = {}
         self.callers: dict[prims.Function, list[Op]] = {}  # the `call`, then each `recur`
         self.position: dict[Value, int] = {}  # among the outputs or parameters of control flow
-        self._index(body)
+        self.running: list[Op] = []  # all but those in a custom gradient, which only describe it
+        self._index(body, runs=True)
 
-    def _index(self, block: Block) -> None:
+    def _index(self, block: Block, runs: bool) -> None:
         self.position.update((param, i) for i, param in enumerate(block.params))
         for op in block.ops:
             self.block_of[op] = block
-            if op.primitive.kind == "control" or op.regions:
+            if runs:
+                self.running.append(op)
+            if op.primitive.kind == "control":
                 self.position.update((output, i) for i, output in enumerate(op.outputs))
                 if op.primitive in (prims.call, prims.recur):
                     self.callers.setdefault(op.attrs["function"], []).append(op)
                 for region in op.regions:
                     self.owner[region] = op
-                    self._index(region)
+                    self._index(region, runs and op.primitive is not prims.custom_gradient)
 
     def mark(self, roots: Iterable[Node]) -> None:
         """Make `roots` live, and all that they need."""
@@ -111,6 +114,7 @@ class Liveness:
             needs += op.outputs
         for region in op.regions:
             needs += region.params + region.results
+            needs += [inner for inner in region.walk() if inner.primitive.effect]
         return needs
 
     def _tied(self, op: Op, i: int, is_param: bool) -> Iterator[Value]:

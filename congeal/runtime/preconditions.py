@@ -35,7 +35,11 @@ def can_fail(op: Op) -> bool:
     if op.primitive in _INDEXED:
         return not _index_is_in_range(*_index_and_size(op))
     if op.primitive is prims.bind_size:
-        return True
+        source = op.inputs[0].producer
+        if source is None or source.primitive not in (prims.size_value, prims.constant):
+            return True
+        (size,) = source.attrs.values()
+        return not never_negative(size)
     return op.primitive in _CONDITIONS and not all(c.is_proved() for c in _conditions(op))
 
 

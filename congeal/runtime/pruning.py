@@ -49,9 +49,9 @@ def remove_dead_code(body: Block, keep_inputs: bool = True, keep_checks: bool = 
     unwanted = [] if keep_checks else [v for v in body.params if v not in liveness.live]
     dropped = liveness.dependents(unwanted) if unwanted else set[Node]()
     liveness.mark(body.params if keep_inputs else ())
-    liveness.mark(op for op in liveness.block_of if op.primitive.effect and op not in dropped)
+    liveness.mark(op for op in liveness.running if op.primitive.effect and op not in dropped)
     # Backwards, because a check may bring to life an earlier op, which then checks for itself.
-    for op in reversed(list(liveness.block_of)):
+    for op in reversed(liveness.running):
         if op not in liveness.live and op not in dropped and can_fail(op):
             checks[op] = _checks_of(op, liveness)
             liveness.mark(check for check in checks[op] if check.primitive.effect)

@@ -6,7 +6,7 @@ keep symbols and types consistent by hand. A subclass overrides `op` or `leaf`.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -60,12 +60,16 @@ class Replay:
         self.bind(block.params, args)
         tracer, outer = self.tracer, self.tracer.location
         try:
-            for op in block.ops:
+            for op in self.schedule(block):
                 tracer.location = self.location = op.location or outer
                 self.bind(op.outputs, self.op(op))
         finally:
             tracer.location = outer
         return [self.value(result) for result in block.results]
+
+    def schedule(self, block: Block) -> Iterable[Op]:
+        """The ops to copy. Each is copied before the next is asked for."""
+        return block.ops
 
     def params_like(self, sources: Sequence[Value], block: Block) -> list[Value]:
         """Give `block` parameters of the sources' types, with new symbols for those they define."""

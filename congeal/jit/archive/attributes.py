@@ -1,7 +1,12 @@
-"""The kind of each attribute. A name means the same for every primitive that has it."""
+"""The kind of each attribute, which is a method of both the writer and the reader of programs."""
 
-# Each kind is a method of both the writer and the reader of programs.
-ATTRIBUTE_KINDS = {
+from __future__ import annotations
+
+from congeal.jit.archive.validation import look_up
+from congeal.runtime import prims
+from congeal.runtime.primitive import Primitive
+
+_KINDS = {
     name: kind
     for kind, names in {
         "size": ["size"],
@@ -19,3 +24,10 @@ ATTRIBUTE_KINDS = {
     }.items()
     for name in names
 }
+
+
+def kind_of(primitive: Primitive, attribute: str) -> str:
+    """A name means the same for nearly every primitive. One that no file holds is a ValueError."""
+    if primitive is prims.custom_gradient and attribute == "count":
+        return "integer"
+    return look_up(_KINDS, attribute, "attribute")

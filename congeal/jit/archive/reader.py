@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from congeal.jit.archive import validation as limits
-from congeal.jit.archive.attributes import ATTRIBUTE_KINDS
+from congeal.jit.archive.attributes import kind_of
 from congeal.jit.archive.messages import decode_constant, decode_failure, decode_template
 from congeal.jit.archive.validation import entries, expect, integer, look_up, pick, within
 from congeal.runtime import dtypes, prims
@@ -89,7 +89,7 @@ class _Reader:
         else:
             self.input_count = len(op.inputs)
             for key, attr in expect(attrs, dict).items():
-                op.attrs[key] = getattr(self, look_up(ATTRIBUTE_KINDS, key, "attribute"))(attr)
+                op.attrs[key] = getattr(self, kind_of(primitive, key))(attr)
             op.regions = tuple(self.block(r, Block(), depth + 1) for r in expect(regions, list))
         op.outputs = tuple(Value(self.type(output), block, op) for output in expect(outputs, list))
         self.values += op.outputs

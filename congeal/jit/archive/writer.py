@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from congeal.jit.archive.attributes import ATTRIBUTE_KINDS
+from congeal.jit.archive.attributes import kind_of
 from congeal.jit.archive.messages import encode_constant, encode_failure, encode_template
 from congeal.runtime import prims
 from congeal.runtime.dtypes import DType
@@ -92,16 +92,14 @@ class _Writer:
         return encoded
 
     def attribute(self, op: Op, name: str) -> Any:
+        if op.primitive is not prims.check:
+            return getattr(self, kind_of(op.primitive, name))(op.attrs[name])
         try:
-            if name not in ATTRIBUTE_KINDS:
-                raise TypeError(f"the file format has no attribute {name!r}")
-            return getattr(self, ATTRIBUTE_KINDS[name])(op.attrs[name])
+            return encode_failure(op.attrs[name])
         except TypeError as error:
             raise StagingError(
-                f"this `{op.primitive.name}` cannot be saved: {error}",
-                "raise a subclass of Exception whose arguments are strings or numbers"
-                if op.primitive is prims.check
-                else "move the operation out of the saved function",
+                f"this exception cannot be saved: {error}",
+                "raise a subclass of Exception whose arguments are strings or numbers",
                 op.location,
             ) from None
 
@@ -143,4 +141,3 @@ class _Writer:
     flag, string = bool, str
     number = staticmethod(encode_constant)
     template = staticmethod(encode_template)
-    failure = staticmethod(encode_failure)
