@@ -53,7 +53,7 @@ def integer(operation: str, value: Any) -> Any:
 
 def integers(operation: str, values: Any) -> list[Any]:
     """Plain or staged ints, from one, a vector, or a list that may hold one-element tensors."""
-    if not (isinstance(values, (list, tuple, range)) or getattr(values, "ndim", 0)):
+    if not isinstance(values, (list, tuple, range)) and getattr(values, "ndim", 0) == 0:
         values = [values]
     return [value if type(value) is int else integer(operation, value) for value in values]
 

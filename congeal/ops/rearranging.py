@@ -71,7 +71,7 @@ def repeat_interleave(
         ends = tally(prims.cumsum(counts, axis=0), None, total + 1)
         result = prims.take(x, part(prims.cumsum(ends, axis=0), 0, 0, total), axis=along)
     else:
-        result = _repeated(x, along, *sizes_of(label, [repeats]), whole=False)
+        result = _repeated(x, along, sizes_of(label, [repeats])[0], whole=False)
     if output_size is None:
         return result
     return prims.fit(result, replace_at(x.sizes, along, as_size(output_size)), label)
