@@ -28,6 +28,7 @@ from congeal.runtime.places import (
     is_compiled_with_cuda,
     set_device,
 )
+from congeal.runtime.random import get_rng_state, set_rng_state
 from congeal.runtime.tensor import Tensor
 
 __version__ = "0.1.0"
@@ -39,6 +40,7 @@ __all__ += ["bfloat16", "bool", "float16", "float32", "float64"]
 __all__ += ["int8", "int16", "int32", "int64", "uint8", "uint16"]
 __all__ += ["CPUPlace", "get_device", "in_dynamic_mode", "is_compiled_with_cuda", "set_device"]
 __all__ += ["get_num_threads", "set_num_threads"]
+__all__ += ["get_rng_state", "set_rng_state"]
 __all__ += ["ParamAttr", "create_parameter"]
 __all__ += ["autograd", "enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
 __all__ += ops.__all__
