@@ -52,11 +52,14 @@ def stored_grad(x: Tensor) -> tuple[Tensor | None, Tensor | None]:
 
 def set_grad(x: Tensor, grad: Tensor | None, present: Tensor | None = None) -> None:
     """Replace the gradient of `x`."""
-    x = x._local()
+    is_shared, x = x._grad_is_shared, x._local()
     if grad is not None:
         if grad.dtype != x.dtype:
             raise TypeError(f"the gradient of a {x.dtype} tensor cannot be {grad.dtype}")
         prims.fit(grad, x.sizes, "grad")
+    if is_shared and (shared := stored_grad(x)[0]) is not None and shared is not grad:
+        with grad_mode(False):
+            grad, present = views.assign(shared, scalar(0, x.dtype) if grad is None else grad), None
     if state.tracer is not None:
         state.tracer.before_write(x, data=False)
     x._grad, x._grad_present = grad, present

@@ -147,6 +147,7 @@ def from_dlpack(other: Any) -> Tensor:
 def __getstate__(x: Tensor) -> dict[str, Any]:
     """A pickled or copied tensor owns its data, and is a leaf."""
     kept = {name: value for name, value in vars(x).items() if name not in _TIES}
+    kept.pop("_grad_is_shared", None)
     return kept | {"_data": numpy(x)}
 
 

@@ -69,6 +69,7 @@ class Tensor:
     _grad: Tensor | None = None
     _grad_present: Tensor | None = None  # while tracing: a flag, if only some paths set `_grad`
     _hooks: Hooks | None = None  # of a leaf; those of any other tensor are on its node
+    _grad_is_shared = False  # `_grad` is fused storage, so it is written to and never replaced
     name: str | None = None
     persistable = False
 
