@@ -1,6 +1,7 @@
 """Layers, their parameters, and the functions that they compute."""
 
-from congeal.nn import functional, initializer
+from congeal.nn import functional, initializer, utils
+from congeal.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from congeal.nn.layer import Layer
 from congeal.nn.layers.activation import (
     ELU,
@@ -18,6 +19,8 @@ from congeal.nn.layers.activation import (
     Swish,
     Tanh,
 )
+from congeal.nn.layers.attention import MultiHeadAttention
+from congeal.nn.layers.cells import GRUCell, LSTMCell, RNNCellBase, SimpleRNNCell
 from congeal.nn.layers.common import Dropout, Embedding, Flatten, Identity, Linear, Pad2D
 from congeal.nn.layers.containers import LayerDict, LayerList, ParameterList, Sequential
 from congeal.nn.layers.convolution import Conv1D, Conv2D, Conv2DTranspose
@@ -38,12 +41,23 @@ from congeal.nn.layers.normalization import (
     GroupNorm,
     LayerNorm,
 )
-from congeal.nn.layers.pooling import AdaptiveAvgPool2D, AvgPool2D, MaxPool2D
+from congeal.nn.layers.pooling import AdaptiveAvgPool2D, AvgPool2D, MaxPool2D, Upsample
+from congeal.nn.layers.recurrent import GRU, LSTM, RNN, BiRNN
+from congeal.nn.layers.transformer import (
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
 from congeal.nn.parameter import Parameter
 
 __all__ = [
     "ELU",
     "GELU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "AdaptiveAvgPool2D",
     "AvgPool2D",
     "BCELoss",
@@ -51,6 +65,10 @@ __all__ = [
     "BatchNorm",
     "BatchNorm1D",
     "BatchNorm2D",
+    "BiRNN",
+    "ClipGradByGlobalNorm",
+    "ClipGradByNorm",
+    "ClipGradByValue",
     "Conv1D",
     "Conv2D",
     "Conv2DTranspose",
@@ -58,12 +76,14 @@ __all__ = [
     "Dropout",
     "Embedding",
     "Flatten",
+    "GRUCell",
     "GroupNorm",
     "Hardsigmoid",
     "Hardswish",
     "Identity",
     "KLDivLoss",
     "L1Loss",
+    "LSTMCell",
     "Layer",
     "LayerDict",
     "LayerList",
@@ -73,20 +93,30 @@ __all__ = [
     "LogSoftmax",
     "MSELoss",
     "MaxPool2D",
+    "MultiHeadAttention",
     "NLLLoss",
     "Pad2D",
     "Parameter",
     "ParameterList",
+    "RNNCellBase",
     "ReLU",
     "ReLU6",
     "Sequential",
     "Sigmoid",
     "Silu",
+    "SimpleRNNCell",
     "SmoothL1Loss",
     "Softmax",
     "Softplus",
     "Swish",
     "Tanh",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
+    "Upsample",
     "functional",
     "initializer",
+    "utils",
 ]

@@ -101,7 +101,7 @@ class Layer(Members):
     ) -> HookHandle:
         """Call `hook(layer, inputs, outputs)` after `forward`; a result replaces the outputs.
 
-        `with_kwargs` passes the keywords before `outputs`; `always_call` runs it after an error too.
+        `with_kwargs` adds the keywords before `outputs`; `always_call` runs it after an error too.
         """
         return HookHandle(self._forward_post_hooks, Hook(hook, with_kwargs, always_call), prepend)
 

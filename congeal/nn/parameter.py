@@ -142,6 +142,8 @@ def change_dtype(tensor: Tensor, dtype: dtypes.DType) -> None:
     if tensor.dtype == dtype:
         return
     refuse_in_trace("changing the dtype of a layer")
+    if tensor._grad_is_shared:
+        raise ValueError(f"{tensor.name} is fused; convert the layer before fusing its parameters")
     converted = to_tensor(tensor, dtype)
     for tie in ("_base", "_path", "_external", "_contiguous", "_follows_base", "_node"):
         vars(tensor).pop(tie, None)

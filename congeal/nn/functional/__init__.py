@@ -16,6 +16,7 @@ from congeal.nn.functional.activation import (
     swish,
     tanh,
 )
+from congeal.nn.functional.attention import scaled_dot_product_attention
 from congeal.nn.functional.classification import cross_entropy, nll_loss
 from congeal.nn.functional.common import dropout, embedding, linear, one_hot
 from congeal.nn.functional.convolution import conv1d, conv2d, conv2d_transpose
@@ -36,6 +37,7 @@ from congeal.nn.functional.normalization import (
 )
 from congeal.nn.functional.padding import pad
 from congeal.nn.functional.pooling import adaptive_avg_pool2d, avg_pool2d, max_pool2d
+from congeal.nn.functional.resampling import interpolate
 
 __all__ = [
     "adaptive_avg_pool2d",
@@ -55,6 +57,7 @@ __all__ = [
     "group_norm",
     "hardsigmoid",
     "hardswish",
+    "interpolate",
     "kl_div",
     "l1_loss",
     "layer_norm",
@@ -69,6 +72,7 @@ __all__ = [
     "pad",
     "relu",
     "relu6",
+    "scaled_dot_product_attention",
     "sigmoid",
     "silu",
     "smooth_l1_loss",

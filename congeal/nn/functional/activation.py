@@ -5,15 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from congeal.nn.functional.arguments import (
-    axis_of,
-    check_choice,
-    delivered,
-    floating,
-    kept,
-    widened,
-    zero_unless,
-)
+from congeal.nn.functional.arguments import check_choice, floating, kept, zero_unless
+from congeal.ops.arguments import axis_of, into, widened
 from congeal.runtime import prims, views
 from congeal.runtime.creation import as_tensor, cast, scalar, unify
 from congeal.runtime.tensor import Tensor
@@ -67,18 +60,18 @@ def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) ->
 
 def sigmoid(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """`1 / (1 + exp(-x))`."""
-    return delivered(prims.sigmoid(*unify(x, floating=True)), out)
+    return into(out, prims.sigmoid(*unify(x, floating=True)))
 
 
 def tanh(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic tangent."""
-    return delivered(prims.tanh(*unify(x, floating=True)), out)
+    return into(out, prims.tanh(*unify(x, floating=True)))
 
 
 def silu(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
     """`x * sigmoid(x)`."""
     x = floating("silu", x)
-    return delivered(x * prims.sigmoid(x), x if inplace else None)
+    return into(x if inplace else None, x * prims.sigmoid(x))
 
 
 def swish(x: Tensor, name: str | None = None) -> Tensor:
@@ -131,9 +124,9 @@ def softmax(
     x = floating("softmax", as_tensor(x, dtype))
     axis = axis_of("softmax", x, axis)
     if not x.ndim:
-        return delivered(views.reshape(softmax(x[None]), ()), out)
+        return into(out, views.reshape(softmax(x[None]), ()))
     weights = prims.exp(below_maximum(widened(x), axis))
-    return delivered(cast(weights * (1 / kept(prims.reduce_sum, weights, axis)), x.dtype), out)
+    return into(out, cast(weights * (1 / kept(prims.reduce_sum, weights, axis)), x.dtype))
 
 
 def log_softmax(x: Tensor, axis: int = -1, dtype: Any = None, name: str | None = None) -> Tensor:

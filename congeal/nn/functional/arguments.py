@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from congeal.runtime import dtypes, prims, views
-from congeal.runtime.creation import as_tensor, cast
+from congeal.ops.arguments import positions_of
+from congeal.runtime import dtypes, prims
+from congeal.runtime.creation import as_tensor
 from congeal.runtime.numbers import number_from, require
 from congeal.runtime.prims.rules import replace_at
 from congeal.runtime.sizes import Size
@@ -33,14 +34,6 @@ def check_rank(operation: str, x: Tensor, *ranks: int, what: str = "the input") 
         raise ValueError(f"{operation}: {what} must have {wanted} axes, not {list(x.sizes)}")
 
 
-def axis_of(operation: str, x: Tensor, axis: int) -> int:
-    """An axis of `x`, counted from the front."""
-    axis, rank = operator.index(axis), max(x.ndim, 1)
-    if not -rank <= axis < rank:
-        raise ValueError(f"{operation}: the shape {list(x.sizes)} has no axis {axis}")
-    return axis % rank
-
-
 def floating(operation: str, x: Any) -> Tensor:
     """A tensor that must hold floating-point numbers."""
     x = as_tensor(x)
@@ -49,17 +42,9 @@ def floating(operation: str, x: Any) -> Tensor:
     return x
 
 
-def widened(x: Tensor) -> Tensor:
-    """`x` in the dtype in which it is summed: float32 for 16-bit floats."""
-    return cast(x, dtypes.accumulator(x.dtype))
-
-
 def positions(operation: str, x: Any) -> Tensor:
     """A tensor of integers as int64."""
-    x = as_tensor(x)
-    if x.dtype not in dtypes.INTEGERS:
-        raise TypeError(f"{operation}: expected a tensor of integers, not {x.dtype}")
-    return cast(x, dtypes.int64)
+    return positions_of(operation, as_tensor(x))
 
 
 def require_all(holds: Tensor, error: type[Exception], message: str, *values: Any) -> None:
@@ -94,11 +79,6 @@ def narrow(x: Tensor, axis: int, start: Size, size: Size) -> Tensor:
 def zero_unless(mask: Tensor, x: Tensor) -> Tensor:
     """`x` where `mask` is set and zero elsewhere, even where `x` is infinite."""
     return prims.where(mask, x, prims.zeros((), x.dtype))
-
-
-def delivered(result: Tensor, out: Tensor | None) -> Tensor:
-    """`result`, or `out` once it holds the result."""
-    return result if out is None else views.assign(out, result)
 
 
 def per_axis(operation: str, name: str, value: Any, count: int, least: int = 1) -> tuple[int, ...]:

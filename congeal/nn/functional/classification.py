@@ -8,16 +8,15 @@ from typing import Any
 from congeal.nn.functional.activation import below_maximum, log_softmax
 from congeal.nn.functional.arguments import (
     along,
-    axis_of,
     floating,
     kept,
     positions,
     require_all,
     total,
-    widened,
     zero_unless,
 )
 from congeal.nn.functional.loss import reduced
+from congeal.ops.arguments import axis_of, widened
 from congeal.runtime import dtypes, prims
 from congeal.runtime.creation import as_tensor, cast, scalar
 from congeal.runtime.numbers import is_staged, larger, require

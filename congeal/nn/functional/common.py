@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from congeal.nn.functional.arguments import (
-    axis_of,
     check_choice,
     check_rank,
-    delivered,
     floating,
     positions,
     require_all,
     zero_unless,
 )
 from congeal.nn.functional.normalization import vector_norm
+from congeal.ops.arguments import axis_of, into
 from congeal.runtime import dtypes, prims, views
 from congeal.runtime.creation import as_tensor, cast
 from congeal.runtime.numbers import as_size, is_staged, number_from, require, select
@@ -114,13 +113,13 @@ def dropout(
         return x
     upscales = mode == "upscale_in_train"
     if not training:
-        return delivered(views.clone(x) if upscales else x * (1 - p), x if inplace else None)
+        return into(x if inplace else None, views.clone(x) if upscales else x * (1 - p))
     shape = x.sizes
     if axis is not None:
         axes = [axis_of("dropout", x, a) for a in (axis if isinstance(axis, Sequence) else [axis])]
         shape = tuple(size if a in axes else 1 for a, size in enumerate(shape))
     survivors = floating("dropout", x) * (1 / select(p < 1, 1.0 - p, 1.0)) if upscales else x
-    return delivered(zero_unless(_draw(shape, p) >= p, survivors), x if inplace else None)
+    return into(x if inplace else None, zero_unless(_draw(shape, p) >= p, survivors))
 
 
 def _draw(shape: Sequence[Any], p: Any) -> Tensor:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from congeal.nn.functional.activation import log_one_plus_exp
-from congeal.nn.functional.arguments import check_choice, require_all, total, widened, zero_unless
+from congeal.nn.functional.arguments import check_choice, require_all, total, zero_unless
+from congeal.ops.arguments import widened
 from congeal.runtime import prims
 from congeal.runtime.creation import cast, scalar, unify
 from congeal.runtime.numbers import require

@@ -8,17 +8,15 @@ from typing import Any
 
 from congeal.nn.functional.arguments import (
     along,
-    axis_of,
     check_rank,
-    delivered,
     floating,
     from_channels_first,
     has_channels_last,
     kept,
     to_channels_first,
-    widened,
     zero_unless,
 )
+from congeal.ops.arguments import axis_of, into, widened
 from congeal.runtime import dtypes, prims, views
 from congeal.runtime.creation import cast, scalar, unify
 from congeal.runtime.numbers import as_size, require
@@ -176,7 +174,7 @@ def normalize(
     x = floating("normalize", x)
     wide = widened(x)
     norm = vector_norm(wide, p, axis_of("normalize", x, axis))
-    return delivered(cast(wide / prims.maximum(norm, scalar(epsilon, norm.dtype)), x.dtype), out)
+    return into(out, cast(wide / prims.maximum(norm, scalar(epsilon, norm.dtype)), x.dtype))
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-08) -> Tensor:

@@ -15,10 +15,10 @@ from congeal.nn.functional.arguments import (
     numbers_per_axis,
     per_axis,
     to_channels_first,
-    widened,
     zero_unless,
 )
 from congeal.nn.functional.sliding import Slide, slides, with_margins
+from congeal.ops.arguments import widened
 from congeal.runtime import dtypes, prims, views
 from congeal.runtime.creation import cast, scalar
 from congeal.runtime.numbers import as_size, require

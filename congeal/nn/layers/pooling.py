@@ -1,4 +1,4 @@
-"""Pooling layers."""
+"""Layers that change the size of images."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 from congeal.nn import functional
 from congeal.nn.layers.settings import Unary
 
-__all__ = ["AdaptiveAvgPool2D", "AvgPool2D", "MaxPool2D"]
+__all__ = ["AdaptiveAvgPool2D", "AvgPool2D", "MaxPool2D", "Upsample"]
 
 
 class MaxPool2D(Unary):
@@ -67,3 +67,30 @@ class AdaptiveAvgPool2D(Unary):
         self, output_size: Any, data_format: str = "NCHW", name: str | None = None
     ) -> None:
         super().__init__(output_size=output_size, data_format=data_format)
+
+
+class Upsample(Unary):
+    """Resizes lines, images or volumes; see `functional.interpolate`."""
+
+    _function = functional.interpolate
+
+    def __init__(
+        self,
+        size: Any = None,
+        scale_factor: Any = None,
+        mode: str = "nearest",
+        align_corners: bool = False,
+        align_mode: int = 0,
+        data_format: str | None = None,
+        recompute_scale_factor: bool | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            size=size,
+            scale_factor=scale_factor,
+            mode=mode,
+            align_corners=align_corners,
+            align_mode=align_mode,
+            data_format=data_format,
+            recompute_scale_factor=recompute_scale_factor,
+        )
