@@ -15,6 +15,7 @@ from congeal.io.collation import default_collate_fn, with_tensors
 from congeal.io.datasets import IterableDataset, TensorDataset
 from congeal.io.samplers import BatchSampler, in_batches, positive
 from congeal.io.workers import Exhausted, Workers
+from congeal.nn.watching import refuse_in_trace
 from congeal.runtime.places import as_place
 from congeal.runtime.random import generator_key
 
@@ -119,6 +120,7 @@ class DataLoader:
         return len(self.batch_sampler)
 
     def __iter__(self) -> Iterator[Any]:
+        refuse_in_trace("reading a DataLoader")
         tasks: Iterator[Any] = itertools.repeat(None)
         if self.batch_sampler is not None:
             tasks = iter(self.batch_sampler)

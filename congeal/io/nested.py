@@ -12,9 +12,8 @@ import numpy as np
 
 from congeal.io.files import Path, read_tensors, write_tensors
 from congeal.io.paddle_pickle import is_pickle, read_pickle
+from congeal.nn.watching import refuse_in_trace
 from congeal.runtime.dtypes import as_dtype
-from congeal.runtime.errors import StagingError
-from congeal.runtime.state import state
 from congeal.runtime.tensor import Tensor, wrap
 
 FORMAT, VERSION = "congeal-state", 1
@@ -26,7 +25,7 @@ def save(obj: Any, path: Path, protocol: int = 4) -> None:
     The file holds no pickle, and other safetensors readers see its tensors under their dotted
     paths. A save that fails leaves the old file whole.
     """
-    _refuse_in_trace("save")
+    refuse_in_trace("`save`")
     if protocol != 4:
         raise NotImplementedError("`protocol` chooses a kind of pickle, and congeal writes none")
     writer = _Outliner()
@@ -41,7 +40,7 @@ def load(path: Path, return_numpy: bool = False) -> Any:
 
     Arrays come back as tensors, unless `return_numpy`. No file can make this run code.
     """
-    _refuse_in_trace("load")
+    refuse_in_trace("`load`")
     convert: Callable[[np.ndarray], Any] = np.asarray if return_numpy else wrap
     if is_pickle(path):
         return read_pickle(path, convert)
@@ -118,8 +117,3 @@ def _rebuild(outline: Any, values: dict[str, Any]) -> Any:
 
 def _checksum(array: np.ndarray) -> int:
     return zlib.crc32(array.reshape(-1).view(np.uint8).data)
-
-
-def _refuse_in_trace(name: str) -> None:
-    if state.tracer is not None:
-        raise StagingError(f"`{name}` cannot be compiled", "call it outside the compiled function")

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from congeal.nn.watching import refuse_in_trace
 from congeal.optimizer import checkpoint
 from congeal.optimizer.checkpoint import MASTER
 from congeal.optimizer.groups import Group, Member, Options, Parameters, State, make_groups
@@ -18,7 +19,6 @@ from congeal.optimizer.scheduler import LRScheduler
 from congeal.regularizer import WeightDecayRegularizer
 from congeal.runtime import dtypes, gradients, prims, views
 from congeal.runtime.creation import cast, scalar
-from congeal.runtime.errors import StagingError
 from congeal.runtime.numbers import number_from
 from congeal.runtime.state import Watched, grad_mode, state, structure_changed, untraced
 from congeal.runtime.tensor import Tensor, wrap
@@ -51,11 +51,7 @@ class Optimizer(Watched):
         multi_precision: bool = False,
         **options: Any,
     ) -> None:
-        if state.tracer is not None:
-            raise StagingError(
-                "an optimizer cannot be made inside a compiled function",
-                "make it outside, and call `step` and `clear_grad` inside",
-            )
+        refuse_in_trace("making an optimizer")
         options |= {"weight_decay": weight_decay, "grad_clip": grad_clip}
         self._groups = make_groups(parameters, options)
         self._multi_precision = multi_precision
@@ -92,7 +88,7 @@ class Optimizer(Watched):
         """Take the learning rate from `scheduler` from now on."""
         if not isinstance(scheduler, LRScheduler):
             raise TypeError(f"`set_lr_scheduler` takes an LRScheduler, not {type(scheduler)}")
-        _refuse_in_trace("set_lr_scheduler")
+        refuse_in_trace("an optimizer's `set_lr_scheduler`")
         self._schedule = scheduler
 
     def step(self) -> None:
@@ -132,7 +128,7 @@ class Optimizer(Watched):
 
     def state_dict(self) -> dict[str, Any]:
         """The state of each parameter under keys made from its name, and that of the schedule."""
-        _refuse_in_trace("state_dict")
+        refuse_in_trace("an optimizer's `state_dict`")
         self._make_state(self._trainable())
         entries = checkpoint.entries(self._members())
         if self._schedule is not None:
@@ -144,7 +140,7 @@ class Optimizer(Watched):
 
         Parameters are matched by name or, if the model was built again under new names, by order.
         """
-        _refuse_in_trace("set_state_dict")
+        refuse_in_trace("an optimizer's `set_state_dict`")
         entries = dict(state_dict)
         schedule = entries.pop(_SCHEDULE_KEY, None)
         if self._schedule is not None and schedule is None:
@@ -253,10 +249,3 @@ class Optimizer(Watched):
             views.assign(
                 target, tensor if present is None else prims.where(present, tensor, target)
             )
-
-
-def _refuse_in_trace(method: str) -> None:
-    if state.tracer is not None:
-        raise StagingError(
-            f"an optimizer's `{method}` cannot be compiled", "call it outside the compiled function"
-        )

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from congeal.nn.watching import refuse_in_trace
 from congeal.runtime.errors import StagingError
 from congeal.runtime.numbers import convert, is_staged
 from congeal.runtime.state import state, untraced
@@ -40,10 +41,7 @@ class LRScheduler:
             raise TypeError(f"the learning rate must be a number, not {type(learning_rate)}")
         if learning_rate < 0:
             raise ValueError(f"the learning rate must not be negative, but is {learning_rate}")
-        if state.tracer is not None:
-            raise StagingError(
-                "a schedule cannot be made inside a compiled function", "make it outside"
-            )
+        refuse_in_trace("making a schedule")
         self.base_lr = self.last_lr = float(learning_rate)
         self.last_epoch, self.verbose = last_epoch, verbose
         self._advance(None)
