@@ -66,7 +66,7 @@ def _inlined(
     def backward(grads: Sequence[Tensor], outputs: dict[int, Tensor]) -> Sequence[Tensor | None]:
         if not ctx._materializes and sum(tracked) > 1:
             raise StagingError(
-                f"which outputs of {layer.__name__} get a gradient is not known when it is compiled",
+                f"which outputs of {layer.__name__} get a gradient is not known while compiling",
                 "leave out `set_materialize_grads(False)`, so that the others get zeros",
             )
         pairs = zip(grads, tracked, strict=True)

@@ -33,7 +33,7 @@ def _set_stop_gradient(x: Tensor, stop: bool) -> None:
             state.tracer.leaves[x._data] = x
     x._stop_gradient, x._node = stop, None
     if x._base is not None:
-        x._follows_base = False
+        x._follows_base, x._anchor = False, None
 
 
 def _is_leaf(x: Tensor) -> bool:

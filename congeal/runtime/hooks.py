@@ -62,7 +62,7 @@ class HookHandle:
         if self._block is not (None if state.tracer is None else state.tracer.blocks[-1]):
             raise StagingError(
                 "a hook is removed in another branch, loop or function than it was registered in",
-                "register and remove it side by side, both inside the compiled code or both outside",
+                "register and remove it side by side, inside the compiled code or outside",
             )
         if self._is_on_leaf:
             structure_changed()

@@ -16,7 +16,8 @@ from congeal.runtime.places import CPUPlace
 from congeal.runtime.state import state, structure_changed
 from congeal.runtime.tensor import Tensor, method, versions
 
-_TIES = ("_base", "_path", "_node", "_output_index", "_external", "_version", "_contiguous")
+_TIES = {"_base", "_path", "_node", "_output_index", "_external", "_version", "_contiguous"}
+_TIES |= {"_anchor", "_follows_base", "_seal"}
 
 
 def _array(x: Tensor, what: str) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The eager tape: what each operation leaves behind, and the walk back over it.
 
-References point only from later tensors and nodes to earlier ones, or are weak, so a graph is
-freed the moment that its last tensor is.
+References point only from later tensors and nodes to earlier ones, so a graph is freed the
+moment that its last tensor is.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ import itertools
 from collections.abc import Collection, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeAlias
-from weakref import ref
 
 from congeal.runtime.ir import TensorType
 from congeal.runtime.state import grad_mode, state
@@ -56,7 +55,7 @@ def reattached(array: Any, edge: Edge | None) -> Tensor:
     tensor = wrap(array)
     if edge is not None:
         tensor._stop_gradient = False
-        tensor._node, tensor._output_index = edge
+        tensor._node, tensor._output_index = edge  # type: ignore[assignment]
     return tensor
 
 
@@ -110,7 +109,7 @@ class PrimitiveNode(Node):
 
     primitive: Primitive
     attrs: dict[str, Any]
-    # (dtype, shape) for a linear primitive; else (array, the tensor that owns it, its version).
+    # (dtype, shape) for a linear primitive; else (array, the `_seal` of the tensor that owns it).
     kept: list[Any] | None
 
     def backward(self, grads: Gradients, wanted: Sequence[Edge | None]) -> Gradients:
@@ -125,10 +124,10 @@ class PrimitiveNode(Node):
         ]
 
     def _restored(self, kept: Any, edge: Edge | None) -> Tensor:
-        if len(kept) == 2:
-            return _Unreadable(*kept, reader=self.primitive.name)  # type: ignore[misc]
-        array, owner, version = kept
-        if (tensor := owner()) is not None and tensor._version != version:
+        array, seal = kept
+        if type(seal) is tuple:
+            return _Unreadable(kept[0], kept[1], self.primitive.name)
+        if seal:
             return _Unreadable(array.dtype, array.shape, self.primitive.name)
         return reattached(array, edge)
 
@@ -142,10 +141,13 @@ def record(
     """Put one operation on the tape. This runs for every eager operation, so it calls little."""
     node = object.__new__(PrimitiveNode)
     node.primitive, node.attrs, node.serial = primitive, attrs, next(_serials)
-    node.edges = edges = []
+    edges: list[Edge | None] = []
+    node.edges = edges
     is_linear = primitive.kind == "layout" or primitive.name in _LINEAR
     array = out._data
-    node.kept = kept = [(array.dtype, array.shape) if is_linear else (array, ref(out), 0)]
+    if not is_linear:
+        out._seal = []
+    node.kept = kept = [(array.dtype, array.shape) if is_linear else (array, out._seal)]
     for x in inputs:
         if x._stop_gradient:
             edges.append(None)
@@ -156,22 +158,30 @@ def record(
             kept.append((array.dtype, array.shape))
         else:
             owner = x if x._base is None else x._base
-            # A write from the library that shares the memory moves no version.
-            kept.append((array.copy() if owner._external else array, ref(owner), owner._version))
+            if owner._seal is None:
+                owner._seal = []
+            # A write from the library that shares the memory breaks no seal.
+            kept.append((array.copy() if owner._external else array, owner._seal))
     out._stop_gradient, out._node = False, node
 
 
+def break_seal(base: Tensor) -> None:
+    """`base` is changing, so a rule that reads what the tape kept of it must raise."""
+    if base._seal is not None:
+        base._seal.append(True)
+        base._seal = None
+
+
 def allow_overwrite(base: Tensor, value: Tensor) -> None:
-    """`value` is about to be written to `base`, as in `x.sin_()`: what made it may read the old `x`.
+    """`value` is about to overwrite `base`, as in `x.sin_()`: what made it may read the old `x`.
 
     Only the last few operations are looked at, so that a write takes constant time.
     """
-    nodes: list[Any] = [value._node]
+    nodes: list[Any] = [] if base._seal is None else [value._node]
     for node in itertools.islice(nodes, _LONGEST_IN_PLACE_OPERATION):
-        if isinstance(node, PrimitiveNode) and node.kept is not None and node is not base._node:
-            for position, kept in enumerate(node.kept):
-                if len(kept) == 3 and kept[1]() is base and kept[2] == base._version:
-                    node.kept[position] = kept[0], lambda: None, 0
+        if isinstance(node, PrimitiveNode) and node.kept is not None:
+            inputs = node.kept[1:]
+            node.kept[1:] = [(kept[0], []) if kept[1] is base._seal else kept for kept in inputs]
             nodes += (edge[0] for edge in node.edges if edge)
 
 

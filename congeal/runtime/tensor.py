@@ -63,6 +63,8 @@ class Tensor:
     _path: tuple[Step, ...] = ()
     _contiguous = True  # whether reshaping this view gives a view
     _follows_base = True  # whether gradients flow from this view to its base
+    _anchor: Tensor | None = None  # if not: the view that they flow to, unless it is this one
+    _seal: list[bool] | None = None  # shared with the tape, and empty until the data changes
     _stop_gradient = True
     _node: Node | None = None
     _output_index = 0
@@ -87,12 +89,14 @@ class Tensor:
         """The current array or value; a view first catches up with its base."""
         base = self._base
         if base is not None and (self._version != base._version or self._is_out_of_scope()):
-            with grad_mode(self._follows_base):
-                current = follow(base, self._path)
-            if state.tracer is not None and not (self._follows_base or self._stop_gradient):
+            source = base if self._anchor is None else self._anchor
+            follows = self._follows_base or source is not base
+            with grad_mode(follows):
+                current = follow(source, self._path[len(source._path) :])
+            if state.tracer is not None and not (follows or self._stop_gradient):
                 state.tracer.keep_gradient(self, current)
             self._data, self._version = current._data, base._version
-            if self._follows_base and not current._stop_gradient:
+            if follows and not current._stop_gradient:
                 self._stop_gradient = False
                 self._node, self._output_index = current._node, current._output_index
         return self._data
@@ -103,7 +107,7 @@ class Tensor:
     @property
     def dtype(self) -> DType:
         """The element type."""
-        return self._local()._data.dtype
+        return (self if state.tracer is None else self._local())._data.dtype
 
     @property
     def sizes(self) -> Sizes:
@@ -121,7 +125,7 @@ class Tensor:
     @property
     def ndim(self) -> int:
         """The number of axes."""
-        return len(self._local()._data.shape)
+        return len((self if state.tracer is None else self._local())._data.shape)
 
     @property
     def size(self) -> Any:
@@ -164,7 +168,7 @@ def wrap(data: Any) -> Tensor:
 
 def follow(base: Tensor, path: tuple[Step, ...]) -> Tensor:
     """What a view shows now, as a tensor of its own."""
-    if base._external:  # hide the flag, which would make each step copy
+    if base._root()._external:  # hide the flag, which would make each step copy
         shared = wrap(base._data)
         shared._node, shared._output_index = base._node, base._output_index
         if base._stop_gradient or base._node is not None:

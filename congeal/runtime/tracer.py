@@ -136,12 +136,14 @@ class Tracer:
             raise _escaped("a tensor")
         return value
 
-    def keep_gradient(self, leaf: Tensor, current: Tensor) -> None:
-        """A view that is a leaf catches up with its base; the gradient of `current` is its own."""
-        if leaf._data.block.is_open:
-            (current._data,) = self.emit(prims.with_gradient_of, current._data, leaf._data)
-        else:
-            self.leaves[current._data] = leaf
+    def keep_gradient(self, view: Tensor, current: Tensor) -> None:
+        """A view with a gradient of its own catches up with its base, and so with `current`."""
+        carrier = view._data
+        while not carrier.block.is_open:
+            if not carrier.producer or carrier.producer.primitive is not prims.with_gradient_of:
+                raise _escaped("a view with a gradient of its own")
+            carrier = carrier.producer.inputs[1]
+        (current._data,) = self.emit(prims.with_gradient_of, current._data, carrier)
 
     def number_of(self, size: Size) -> Any:
         """A size as user code sees it: an int, or a staged number."""

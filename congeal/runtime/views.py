@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from congeal.runtime import prims, tape
 from congeal.runtime.creation import cast
 from congeal.runtime.dtypes import FLOATS
+from congeal.runtime.errors import StagingError
 from congeal.runtime.numbers import as_size
 from congeal.runtime.primitive import Primitive
 from congeal.runtime.state import grad_mode, state, structure_changed
@@ -29,6 +31,8 @@ def view(x: Tensor, *steps: Step, contiguous: bool = True) -> Tensor:
     out._version = out._base._version
     out._contiguous = contiguous and x._contiguous
     out._follows_base = x._follows_base and state.grad_enabled and not detaches
+    if not x._follows_base and state.grad_enabled and not detaches:
+        out._anchor = x if x._anchor is None else x._anchor
     return out
 
 
@@ -62,8 +66,45 @@ def assign(target: Tensor, value: Tensor) -> Tensor:
     value = cast(value, local.dtype)
     if value.sizes != local.sizes:
         value = prims.broadcast(value, shape=local.sizes)
-    write(local._root(), local._path, value, local._follows_base)
+    write_through(local, (), value)
     return target
+
+
+def write_through(x: Tensor, steps: Sequence[Step], value: Tensor) -> None:
+    """Write to the part of `x` that `steps` lead to.
+
+    A detached view shares its base's data but not its gradient: a write that has a gradient is
+    recorded on that view alone.
+    """
+    base, path, tracer = x._root(), (*x._path, *steps), state.tracer
+    anchor = x if x._anchor is None else x._anchor
+    is_apart = not x._follows_base and state.grad_enabled and x.dtype in FLOATS
+    if not is_apart or (anchor.stop_gradient and value.stop_gradient):
+        return write(base, path, value, x._follows_base)
+    _refuse_leaf(anchor)
+    if tracer is not None and tracer.value_of(base).block is not tracer.blocks[-1]:
+        raise StagingError(
+            "a branch or loop writes a value with a gradient to a tensor detached before it",
+            "use `.detach().clone()`",
+        )
+    new = _replaced(anchor, path[len(anchor._path) :], value)
+    if tracer is None:
+        tape.allow_overwrite(base, value)
+    write(base, anchor._path, new, tracked=False)
+    if tracer is not None:
+        tracer.before_write(anchor, data=False)
+    anchor._data, anchor._version = new._data, base._version
+    anchor._stop_gradient, anchor._node, anchor._output_index = False, new._node, new._output_index
+    if base._external:  # show the shared memory again
+        anchor._version = -1
+
+
+def _refuse_leaf(x: Tensor) -> None:
+    if not x._stop_gradient and x.is_leaf:
+        raise ValueError(
+            "a leaf tensor that requires a gradient cannot be changed in place; "
+            "do it under `no_grad()`, or on a `clone()`"
+        )
 
 
 def write(base: Tensor, path: tuple[Step, ...], value: Tensor, tracked: bool = True) -> None:
@@ -71,11 +112,8 @@ def write(base: Tensor, path: tuple[Step, ...], value: Tensor, tracked: bool = T
     if value._base is not None:
         value._read()
     tracked = tracked and state.grad_enabled and base.dtype in FLOATS
-    if tracked and not base._stop_gradient and base.is_leaf:
-        raise ValueError(
-            "a leaf tensor that requires a gradient cannot be changed in place; "
-            "do it under `no_grad()`, or on a `clone()`"
-        )
+    if tracked:
+        _refuse_leaf(base)
     tracked = tracked and not (base._stop_gradient and value._local()._stop_gradient)
     if state.tracer is None and not tracked and _write_memory(base, path, value):
         return
@@ -100,6 +138,7 @@ def store(base: Tensor, data: Any) -> None:
     else:
         base._data = data
     base._version = next(versions)
+    tape.break_seal(base)
 
 
 def _replaced(whole: Tensor, path: tuple[Step, ...], part: Tensor) -> Tensor:
@@ -132,4 +171,5 @@ def _write_memory(base: Tensor, path: tuple[Step, ...], value: Tensor) -> bool:
         return False
     window[...] = value._data
     base._version = next(versions)
+    tape.break_seal(base)
     return True

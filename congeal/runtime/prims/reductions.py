@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from congeal.runtime.dtypes import ALL, NUMBERS, DType, accumulator, bool_, int64
+from congeal.runtime.dtypes import ALL, HALVES, NUMBERS, DType, accumulator, bool_, float32, int64
 from congeal.runtime.ir import TensorType
 from congeal.runtime.primitive import Primitive, Rule
 from congeal.runtime.prims import layout
@@ -46,12 +46,16 @@ def _reduction(name: str, allowed: Collection[DType], ufunc: np.ufunc, *vjp: Rul
         return _reduced_type(name, allowed, x, axes, needs_element=ufunc.identity is None)
 
     def reference(x: Any, axes: Axes) -> Any:
-        wide = accumulator(x.dtype)
-        if ufunc is np.add and wide == np.float32 and x.size > 4096 and _is_strided(x, axes):
+        dtype = x.dtype
+        if dtype not in allowed or not x.ndim:
+            infer(x, axes)
+        wide = float32 if dtype in HALVES else dtype
+        if x.size > 4096 and ufunc is np.add and wide == float32 and _is_strided(x, axes):
             wide = np.dtype(np.float64)  # NumPy sums pairwise only along contiguous memory
-        return ufunc.reduce(x, axes, wide).astype(x.dtype, copy=False)
+        result = ufunc.reduce(x, axes, wide)
+        return result if wide is dtype else result.astype(dtype)
 
-    return Primitive(f"reduce_{name}", infer, reference, vjp, "reduction")
+    return Primitive(f"reduce_{name}", infer, reference, vjp, "reduction", checks_itself=True)
 
 
 def _is_strided(x: Any, axes: Axes) -> bool:
@@ -69,17 +73,22 @@ def _extreme_rule(g: Tensor, out: Tensor, x: Tensor, axes: Axes) -> Tensor:
     return hits * _keep(g / reduce_sum(hits, axes=axes), x, axes)
 
 
-def _without_zeros(x: Tensor) -> tuple[Tensor, Tensor]:
-    """`x` with ones for its zeros, and where those were: products must not be divided by zero."""
+def _only(mask: Tensor, x: Tensor) -> Tensor:
+    return where(mask, x, layout.zeros((), x.dtype))
+
+
+def _without_zeros(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """`x` with ones for its zeros, since products must not be divided by zero; and a count of 1
+    for each zero; and the zeros alone, which add nothing but carry the second derivative."""
     is_zero = cast(x == 0, dtype=x.dtype)
-    return x + is_zero, is_zero
+    return where(x == 0, is_zero, x), is_zero, _only(x == 0, x)
 
 
 def _prod_rule(g: Tensor, out: Tensor, x: Tensor, axes: Axes) -> Tensor:
-    safe, is_zero = _without_zeros(x)
-    other_zeros = _keep(reduce_sum(is_zero, axes=axes), x, axes) - is_zero
+    safe, *parts = _without_zeros(x)
+    count, zero = (_keep(reduce_sum(part, axes=axes), x, axes) - part for part in parts)
     others = _keep(g * reduce_prod(safe, axes=axes), x, axes) / safe
-    return where(other_zeros == 0, others, layout.zeros((), x.dtype))
+    return where(count == 0, others, _only(count == 1, others * zero))
 
 
 reduce_sum = _reduction(
@@ -130,13 +139,12 @@ def _suffix_sums(x: Tensor, axis: int) -> Tensor:
 
 
 def _cumprod_rule(g: Tensor, out: Tensor, x: Tensor, axis: int) -> Tensor:
-    safe, is_zero = _without_zeros(x)
-    zeros_so_far = cumsum(is_zero, axis=axis)
-    # The first zero gets the products that have it as their only zero.
-    only_one = cast(zeros_so_far == 1, dtype=x.dtype) * cumprod(safe, axis=axis)
-    return _suffix_sums(g * out, axis) / safe + is_zero * _suffix_sums(g * only_one, axis) * cast(
-        zeros_so_far == 1, dtype=x.dtype
-    )
+    safe, is_zero, zeros = _without_zeros(x)
+    count, zero = cumsum(is_zero, axis=axis), cumsum(zeros, axis=axis)
+    # The products with no zero, one and two. A zero takes those in which it leaves one at most.
+    none, one, two = (_only(count == n, g * cumprod(safe, axis=axis)) for n in range(3))
+    at_zero = _suffix_sums(one + two * zero, axis) - zeros * _suffix_sums(two, axis)
+    return where(x == 0, at_zero, _suffix_sums(none + one * zero, axis) / safe)
 
 
 cumsum = _scan("cumsum", np.add, lambda g, out, x, axis: _suffix_sums(g, axis))

@@ -19,8 +19,8 @@ from congeal.runtime.pruning import prune
 from congeal.runtime.replay import rebuild
 from congeal.runtime.reverse.custom import without_custom_gradients
 from congeal.runtime.reverse.flow import Flow
-from congeal.runtime.reverse.recompute import editing, host_results, trim
-from congeal.runtime.reverse.residuals import choose_residuals, data_read, extract_backward
+from congeal.runtime.reverse.recompute import data_read, editing, host_results, trim
+from congeal.runtime.reverse.residuals import choose_residuals, extract_backward
 from congeal.runtime.reverse.sums import Gradient, values_of
 from congeal.runtime.reverse.sweep import Sweep
 from congeal.runtime.state import state
@@ -56,13 +56,13 @@ class DifferentiableProgram:
         self._backwards: dict[tuple[tuple[bool, ...], bool], _Backward] = {}
         self._lock = threading.RLock()
 
-        needed: dict[Value, None] = {}
+        needed: set[Value] = set()
         with suppress(StagingError):  # it is raised again if a gradient is ever asked for
             needed = data_read(self._sweep((True,) * len(self.tracked_outputs), False)[0])
         residuals = choose_residuals(body, needed)
         values = [*body.params, *(value for op in body.ops for value in op.outputs)]
         self._symbols = list(dict.fromkeys(s for value in values for s in value.defined_symbols()))
-        body.results += [value for value in residuals if value not in set(self._outputs)]
+        body.results += [value for value in residuals if value not in self._outputs]
         if self._symbols:
             with editing(body):
                 sizes = [prims.size_value(size=symbol.size) for symbol in self._symbols]

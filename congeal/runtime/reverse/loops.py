@@ -15,6 +15,7 @@ from congeal.runtime.numbers import as_size, scalar_tensor
 from congeal.runtime.replay import Replay
 from congeal.runtime.reverse.recompute import (
     add_outputs,
+    data_read,
     editing,
     host_results,
     loose_type,
@@ -107,17 +108,11 @@ def _one_pass(
         for gradient, has_flag in zip(before, flagged, strict=True):
             block.results += values_of(gradient, has_flag)
     trim(block, copies)
-    read = _data_read(block)
+    read = data_read(block)
     forward = [*body.params, *kept]
     pairs = zip(forward, [*args, *given.values()], strict=True)
     needed = {value for value, param in pairs if param in read or value in given}
     return _Pass(block, symbols, forward, needed)
-
-
-def _data_read(block: Block) -> set[Value]:
-    regions = [block, *(region for op in block.walk() for region in op.regions)]
-    inputs = {value for op in block.walk() for value in op.inputs}
-    return inputs.union(*(region.results for region in regions))
 
 
 def _replay_backwards(
@@ -135,9 +130,10 @@ def _replay_backwards(
         params = one_pass.block.params
         replay.bind(params[: len(args)], args)
         for value, param in zip(one_pass.forward, params[len(args) :], strict=False):
-            unread = value not in lists
-            stand_in = prims.zeros(replay.resolve(param.shape), param.dtype) if unread else None
-            args.append((stand_in if unread else lists[value].get(position))._data)
+            if value in lists:
+                args.append(lists[value].get(position)._data)
+            else:  # nothing reads it
+                args.append(prims.zeros(replay.resolve(param.shape), param.dtype)._data)
         args += replay.params_like(params[len(args) :], block)
         results = replay.block(one_pass.block, args)
         carried = zip(results, block.params[1:], strict=True)

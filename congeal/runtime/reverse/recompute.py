@@ -10,7 +10,7 @@ from congeal.runtime.errors import StagingError
 from congeal.runtime.ir import Block, Op, TensorType, Value
 from congeal.runtime.replay import Replay
 from congeal.runtime.reverse.flow import running_ops
-from congeal.runtime.sizes import fresh_size, symbols_in
+from congeal.runtime.sizes import Size, fresh_size, symbols_in
 from congeal.runtime.tracer import Tracer
 
 
@@ -23,9 +23,9 @@ class Recompute(Replay):
         self._in_custom_gradient = 0  # whose effects have not happened yet
 
     def op(self, op: Op) -> Sequence[Value]:
-        if op.primitive.effect and not self._in_custom_gradient:
-            if all(value in self.kept for value in op.outputs):
-                return [self.kept[value] for value in op.outputs]
+        has_happened = op.primitive.effect and not self._in_custom_gradient
+        if has_happened and all(value in self.kept for value in op.outputs):
+            return [self.kept[value] for value in op.outputs]
         self._in_custom_gradient += op.primitive is prims.custom_gradient
         outputs = super().op(op)
         self._in_custom_gradient -= op.primitive is prims.custom_gradient
@@ -50,8 +50,15 @@ def refuse_host_calls(recomputed: Op) -> None:
             )
 
 
-def trim(block: Block, recomputed: Collection[Op] = ()) -> set[Value]:
-    """Drop the ops that a backward block does not need; return the values that it still reads."""
+def data_read(block: Block) -> set[Value]:
+    """The values whose elements, and not only sizes, `block` reads."""
+    regions = [block, *(region for op in block.walk() for region in op.regions)]
+    inputs = {value for op in block.walk() for value in op.inputs}
+    return inputs.union(*(region.results for region in regions))
+
+
+def trim(block: Block, recomputed: Collection[Op] = ()) -> None:
+    """Drop the ops that a backward block does not need."""
     live, needed = set(block.results), []
     for op in reversed(block.ops):
         is_copy = op in recomputed
@@ -61,10 +68,9 @@ def trim(block: Block, recomputed: Collection[Op] = ()) -> set[Value]:
             needed.append(op)
             live.update(op.dependencies())
     block.ops = needed[::-1]
-    return live
 
 
-def outer_shape(value: Value, block: Block) -> tuple[object, ...]:
+def outer_shape(value: Value, block: Block) -> tuple[Size | None, ...]:
     """The shape of `value` as it is known outside `block`: None for a size that is not."""
     return tuple(
         None if any(s.origin and s.origin.block is block for s in symbols_in(size)) else size

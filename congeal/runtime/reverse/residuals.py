@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from congeal.runtime import dtypes, prims
 from congeal.runtime.ir import Block, Op, Program, TensorType, Value
 from congeal.runtime.replay import Replay
-from congeal.runtime.reverse.recompute import Recompute, host_results, refuse_host_calls
+from congeal.runtime.reverse.recompute import Recompute, data_read, host_results, refuse_host_calls
 from congeal.runtime.sizes import Symbol, fresh_size
 from congeal.runtime.tensor_list import EvenList
 from congeal.runtime.tracer import Tracer
@@ -15,37 +15,31 @@ from congeal.runtime.tracer import Tracer
 # These fuse into the kernel that reads them, and cost less than a trip through memory.
 _CHEAP = frozenset({
     prims.abs, prims.add, prims.bit_and, prims.bit_not, prims.bit_or, prims.bit_xor, prims.cast,
-    prims.constant, prims.custom_gradient, prims.divide, prims.equal, prims.iota, prims.less,
+    prims.constant, prims.divide, prims.equal, prims.iota, prims.less,
     prims.less_equal, prims.maximum, prims.minimum, prims.multiply, prims.neg, prims.not_equal,
     prims.sign, prims.size_value, prims.subtract, prims.where,
 })  # fmt: skip
 _LONGEST_CHAIN = 8
 
 
-def data_read(block: Block) -> dict[Value, None]:
-    """The values of enclosing blocks whose elements, and not only sizes, `block` reads."""
-    regions = [block, *(region for op in block.walk() for region in op.regions)]
-    values = [value for op in block.walk() for value in op.inputs]
-    values += [value for region in regions for value in region.results]
-    inner = set(regions)
-    return dict.fromkeys(value for value in values if value.block not in inner)
-
-
 def choose_residuals(forward: Block, needed: Collection[Value]) -> list[Value]:
     """The values to keep, besides the inputs, so that those in `needed` are cheap to get."""
     needed = set(needed)
     for op in reversed(forward.ops):  # a view is made again from what it shows, unless it is less
-        if op.primitive.kind == "layout" and op.primitive is not prims.slice:
-            if op.output in needed:
-                needed.remove(op.output)
-                needed.update(op.inputs)
+        if (
+            op.primitive.kind == "layout"
+            and op.primitive is not prims.slice
+            and op.output in needed
+        ):
+            needed.remove(op.output)
+            needed.update(op.inputs)
     kept = dict.fromkeys(host_results(forward))
     cost = dict.fromkeys([*forward.params, *kept], 0)
     for op in forward.ops:
         is_layout = op.primitive.kind == "layout"
         if (is_layout or op.primitive in _CHEAP) and all(value in cost for value in op.inputs):
             chain = max((cost[value] for value in op.inputs), default=0) + (not is_layout)
-            if chain <= _LONGEST_CHAIN and not op.regions:
+            if chain <= _LONGEST_CHAIN:
                 cost.update(dict.fromkeys(op.outputs, chain))
         for value in op.outputs:
             if value in needed and value not in cost:

@@ -145,10 +145,10 @@ def _sweep(
 
 def _is_on_eager_tape(value: Value) -> bool:
     """Whether eager code would have made a node too, which a backward pass frees."""
-    primitive = value.producer and value.producer.primitive
-    if primitive is None or primitive in (prims.assume, prims.with_gradient_of):
+    op = value.producer
+    if op is None or op.primitive in (prims.assume, prims.with_gradient_of):
         return False
-    return primitive.kind != "control"
+    return op.primitive.kind != "control"
 
 
 def _combined(tracer: Tracer, sums: Sums, values: Sequence[Value]) -> Gradient | None:
