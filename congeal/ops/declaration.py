@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any, cast
 
 from congeal.runtime.tensor import Function, Tensor, method
@@ -44,10 +43,20 @@ def function(body: Function) -> Function:
         if target in names and alias not in names
     }
 
+    aliases = frozenset(renames)
+
+    def renamed(kwargs: dict[str, Any]) -> dict[str, Any]:
+        result = {renames.get(name, name): value for name, value in kwargs.items()}
+        if len(result) != len(kwargs):
+            raise TypeError(f"{body.__name__}: two of {list(kwargs)} name the same argument")
+        return result
+
     @functools.wraps(body)
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
-            return body(*args, **_renamed(body, kwargs, renames)) if kwargs else body(*args)
+            if not kwargs:
+                return body(*args)
+            return body(*args, **(kwargs if aliases.isdisjoint(kwargs) else renamed(kwargs)))
         except AttributeError as error:
             if isinstance(error.obj, Tensor) or not _is_among(error.obj, [*args, *kwargs.values()]):
                 raise
@@ -67,13 +76,6 @@ def named(body: Function, name: str, doc: str) -> Function:
     body.__name__ = body.__qualname__ = name
     body.__doc__ = doc
     return operation(body)
-
-
-def _renamed(body: Callable[..., Any], kwargs: dict[str, Any], renames: dict[str, str]) -> Any:
-    renamed = {renames.get(name, name): value for name, value in kwargs.items()}
-    if len(renamed) != len(kwargs):
-        raise TypeError(f"{body.__name__}: two of {list(kwargs)} name the same argument")
-    return renamed
 
 
 def _is_among(value: Any, items: Any) -> bool:

@@ -22,15 +22,18 @@ __all__ = [
 
 Axes = tuple[int, ...]
 
+_EVERY_AXIS = [tuple(range(ndim)) for ndim in range(65)]  # NumPy allows 64
 _SUMMED_AS_INT64 = frozenset({dtypes.bool_, dtypes.int8, dtypes.int16, dtypes.int32})
 
 
 def reduced_axes(label: str, x: Tensor, axis: Any) -> Axes:
     """The axes that a reduction drops, in order."""
-    if type(axis) is int and x.ndim:
-        return (axis_of(label, x, axis),)
-    chosen = () if axis is None else tuple(sorted(axes_of(label, x, axis)))
-    return chosen or tuple(range(x.ndim))
+    ndim = x._data.ndim
+    if axis is None:
+        return _EVERY_AXIS[ndim]
+    if type(axis) is int and -ndim <= axis < ndim:
+        return (axis % ndim,)
+    return tuple(sorted(axes_of(label, x, axis))) or _EVERY_AXIS[ndim]
 
 
 def reduce(primitive: Primitive, x: Tensor, axes: Axes, keepdim: bool = False) -> Tensor:
@@ -51,12 +54,6 @@ def _count(x: Tensor, axes: Axes) -> Any:
 
 def _average(x: Tensor, axes: Axes, keepdim: bool) -> Tensor:
     return reduce(prims.reduce_sum, x, axes, keepdim) / _count(x, axes)
-
-
-def _for_summing(x: Tensor, dtype: Any) -> Tensor:
-    if dtype is not None:
-        return cast(x, dtypes.as_dtype(dtype))
-    return prims.cast(x, dtype=dtypes.int64) if x.dtype in _SUMMED_AS_INT64 else x
 
 
 def _plain(label: str, primitive: Primitive, doc: str, dtype: Any = None) -> Callable[..., Tensor]:
@@ -89,9 +86,13 @@ def sum(
 ) -> Tensor:
     """The sum, formed in `dtype`; by default bools and signed integers add up as int64."""
     axes = reduced_axes("sum", x, axis)
-    if dtype is not None and dtypes.as_dtype(dtype) == dtypes.bool_:
-        return any(x, axes, keepdim, out=out)
-    return into(out, reduce(prims.reduce_sum, _for_summing(x, dtype), axes, keepdim))
+    if dtype is not None or x._data.dtype in _SUMMED_AS_INT64:
+        x = cast(x, dtype_or(dtype, dtypes.int64))
+        if x.dtype == dtypes.bool_:
+            return any(x, axes, keepdim, out=out)
+    total = prims.reduce_sum(x, axes=axes)
+    total = kept(total, x, axes) if keepdim else total
+    return total if out is None else into(out, total)
 
 
 @operation

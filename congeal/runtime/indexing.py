@@ -68,7 +68,8 @@ def _expand(index: Any, x: Tensor) -> list[Any]:
     if used > x.ndim or len(dots) > 1:
         raise IndexError(f"too many indices for a tensor of shape {list(x.sizes)}")
     at = dots[0] if dots else len(items)
-    return items[:at] + [slice(None)] * (x.ndim - used) + items[at + 1 :]
+    # A `...` that stands for no axis stays, because it still parts the index tensors around it.
+    return items[:at] + ([slice(None)] * (x.ndim - used) or items[at : at + 1]) + items[at + 1 :]
 
 
 def wrap_position(position: Any, length: Any) -> Size:
@@ -97,6 +98,8 @@ def slice_bounds(item: slice, length: Any) -> tuple[Size, Size, int]:
         """Only the side that could lengthen the slice is clipped, which keeps sizes provable."""
         if bound is None:
             return default
+        if not is_staged(bound) or bound.poly is None:  # so that `sys.maxsize` cannot overflow
+            bound = larger(smaller(bound, 2**61), -(2**61))
         if (bound < 0) is True:
             return bound + length if low is None else larger(bound + length, low)
         ahead = bound if high is None else smaller(bound, high)
@@ -134,6 +137,8 @@ def _select(x: Tensor, index: Any) -> _Selection:
     has_range = False
     for item in items:
         axis = len(windows)
+        if item is ...:
+            continue
         if item is None:
             shape.append(1)
         elif isinstance(item, Tensor):
@@ -158,7 +163,7 @@ def _select(x: Tensor, index: Any) -> _Selection:
     if tuple(shape) != kept or not selection.steps:
         selection.steps.append(views.step(prims.reshape, shape=tuple(shape)))
     if selection.picks:
-        at = [i for i, item in enumerate(items) if item is not None and type(item) is not slice]
+        at = [i for i, item in enumerate(items) if isinstance(item, (int, Tensor))]
         selection.picks_are_adjacent = at[-1] - at[0] == len(at) - 1
     return selection
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,11 +11,14 @@ import numpy as np
 from congeal.runtime import dtypes, prims
 from congeal.runtime.creation import scalar, unify
 from congeal.runtime.primitive import Primitive
+from congeal.runtime.state import state
 from congeal.runtime.tensor import Tensor
 
 Binary = Callable[[Any, Any], Tensor]
 
 _OPERANDS = (Tensor, int, float, np.ndarray, np.generic, list, tuple)
+
+_eager_scalar = functools.lru_cache(maxsize=256)(scalar)
 
 
 def promoting(primitive: Primitive, floating: bool = False) -> Binary:
@@ -30,7 +34,8 @@ def promoting(primitive: Primitive, floating: bool = False) -> Binary:
                 or type(y) is float
                 and dtype in dtypes.FLOATS
             ):
-                return primitive(x, scalar(y, dtype))
+                remembered = y and state.tracer is None  # as keys, 0.0 and -0.0 are the same
+                return primitive(x, (_eager_scalar if remembered else scalar)(y, dtype))
         return primitive(*unify(x, y, floating=floating))
 
     return apply
@@ -50,7 +55,8 @@ def power(x: Any, y: Any) -> Tensor:
 
 def matmul(x: Any, y: Any) -> Tensor:
     """`x @ y`, where a vector counts as a row on the left and as a column on the right."""
-    x, y = unify(x, y)
+    if not (isinstance(x, Tensor) and isinstance(y, Tensor) and x._data.dtype == y._data.dtype):
+        x, y = unify(x, y)
     if x.ndim > 1 and y.ndim > 1:
         return prims.matmul(x, y)
     inner = y.sizes[-2:][:1]

@@ -11,12 +11,15 @@ import numpy as np
 from congeal.runtime import tape
 from congeal.runtime.dtypes import FLOATS
 from congeal.runtime.state import state
-from congeal.runtime.tensor import Tensor, wrap
+from congeal.runtime.tensor import Tensor
 
 Rule: TypeAlias = Callable[..., Tensor]
 Kind: TypeAlias = Literal["elementwise", "layout", "reduction", "opaque", "control"]
 
 PRIMITIVES: dict[str, Primitive] = {}
+
+_REMEMBERED_CALLS = 512
+_new = object.__new__
 
 
 @dataclass(eq=False, repr=False)
@@ -33,6 +36,8 @@ class Primitive:
         kind: how it fuses. The reference of a "layout" primitive may return a view.
         prepare: while tracing, makes the inputs' sizes provably fit, with run-time checks.
         effect: it must run, in order, even if nothing uses its outputs.
+        checks_itself: the reference raises where `infer` would, so an eager call skips that.
+            So do all elementwise primitives.
     """
 
     name: str
@@ -42,17 +47,24 @@ class Primitive:
     kind: Kind = "opaque"
     prepare: Callable[..., Sequence[Tensor]] | None = None
     effect: bool = False
+    checks_itself: bool = False
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self
+        self.checks_itself |= self.kind == "elementwise"
+        self._accepted: set[Any] = set()
 
     def __call__(self, *inputs: Tensor, **attrs: Any) -> Tensor:
         """Apply a primitive that has one output."""
         if state.tracer is not None:
             return state.tracer.apply(self, inputs, attrs)
-        arrays = [x._data if x._base is None else x._read() for x in inputs]
-        if self.kind != "elementwise":
-            self.infer(*arrays, **attrs)
+        arrays, wanted = [], False
+        for x in inputs:
+            arrays.append(x._data if x._base is None else x._read())
+            if not x._stop_gradient:
+                wanted = True
+        if not self.checks_itself:
+            self._check(arrays, attrs)
         try:
             result = state.quiet.run(self.reference, *arrays, **attrs)
         except (ValueError, TypeError):
@@ -62,13 +74,27 @@ class Primitive:
             result = np.asarray(result)
         elif self.kind == "layout" and inputs[0]._root()._external:
             result = result.copy()  # the original can change without notice
-        out = wrap(result)
-        for x in inputs:
-            if not x._stop_gradient:
-                if state.grad_enabled and self.vjp and result.dtype in FLOATS:
-                    tape.record(self, inputs, attrs, out)
-                break
+        out = _new(Tensor)  # `wrap`, without the call
+        out._data = result
+        if wanted and state.grad_enabled and self.vjp and result.dtype in FLOATS:
+            tape.record(self, inputs, attrs, out)
         return out
+
+    def _check(self, arrays: Sequence[Any], attrs: dict[str, Any]) -> None:
+        """Apply the type rule, which outweighs small work, unless it lately accepted the same."""
+        call = tuple(attrs.items())
+        for array in arrays:
+            call += (array.dtype, array.shape)
+        try:
+            if call in self._accepted:
+                return
+        except TypeError:  # an array is among the attributes
+            call = ()
+        self.infer(*arrays, **attrs)
+        if len(self._accepted) >= _REMEMBERED_CALLS:
+            self._accepted.clear()
+        if call:
+            self._accepted.add(call)
 
     def _explain(self, arrays: Sequence[Any], attrs: dict[str, Any]) -> None:
         """Raise the error that tracing would, in place of NumPy's."""

@@ -25,13 +25,17 @@ def view(x: Tensor, *steps: Step, contiguous: bool = True) -> Tensor:
     """
     x = x._local()
     x._read()
-    out = follow(x, steps)
     detaches = any(step.primitive is prims.detach for step in steps)
-    out._base, out._path = x._root(), x._path + steps
-    out._version = out._base._version
+    return tie(follow(x, steps), x, steps, contiguous, state.grad_enabled and not detaches)
+
+
+def tie(out: Tensor, x: Tensor, steps: tuple[Step, ...], contiguous: bool, follows: bool) -> Tensor:
+    """Make `out`, which `steps` gave, a view of `x`; `follows` says that gradients flow to `x`."""
+    out._base = base = x if x._base is None else x._base
+    out._path, out._version = x._path + steps, base._version
     out._contiguous = contiguous and x._contiguous
-    out._follows_base = x._follows_base and state.grad_enabled and not detaches
-    if not x._follows_base and state.grad_enabled and not detaches:
+    out._follows_base = x._follows_base and follows
+    if follows and not x._follows_base:
         out._anchor = x if x._anchor is None else x._anchor
     return out
 

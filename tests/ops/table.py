@@ -1,6 +1,6 @@
 """The operator table: a row is a function, what NumPy or SciPy makes of it, and its inputs."""
 
-# ruff: noqa: E501 (a row reads best on one line)
+# ruff: noqa: B008, E501 (a row reads best on one line)
 
 import operator
 

@@ -1,5 +1,7 @@
 """Views, writes in place, dtypes, argument forms and interchange."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -196,3 +198,33 @@ def test_different_dynamic_sizes_broadcast(backend):
     run = kernels.compile_program(program, backend).run
     for x, y in [(GRID, GRID), (GRID[:1], GRID[:, :1]), (GRID[:0], GRID[:1])]:
         np.testing.assert_array_equal(run(x, y)[0], x * y)
+
+
+def test_a_view_of_a_view_sees_outside_writes():
+    array = GRID.copy()
+    column = cg.to_variable(array).T[1]
+    array += 1
+    np.testing.assert_array_equal(column, array[:, 1])
+
+
+def test_eager_and_traced_indexing_agree_with_numpy():
+    """Eager indices of ints and slices take a path of their own."""
+    items = [0, -1, slice(None), slice(1, None), slice(None, None, -2), slice(5, 1), slice(-9, 2)]
+    for index in [(), *items, *itertools.product(items, items)]:
+
+        def update(x, index=index):
+            x.stop_gradient = False
+            y = x * 1
+            y[index].scale_(2)
+            y[index].reshape([-1]).add_(1)  # it reaches `y` only where the view is contiguous
+            return x[index], y, cg.grad(x[index].sum(), x)[0]
+
+        chosen = np.zeros_like(GRID)
+        chosen[index] = 1
+        part, written, gradient = update(cg.to_tensor(GRID))
+        np.testing.assert_array_equal(part, GRID[index], strict=True)
+        np.testing.assert_array_equal(gradient, chosen)
+        step = part.is_contiguous()
+        np.testing.assert_array_equal(written, GRID + chosen * (GRID + step))
+        run = kernels.compile_program(trace(update, ("float32", "2 3")), "reference").run
+        np.testing.assert_array_equal(run(GRID)[1], written)

@@ -41,6 +41,10 @@ def _matmul_type(a: Any, b: Any) -> TensorType:
 
 def _matmul(a: Any, b: Any) -> Any:
     dtype, wide = a.dtype, accumulator(a.dtype)
+    if b.dtype != dtype or dtype not in NUMBERS or a.ndim < 2 or b.ndim < 2:
+        _matmul_type(a, b)
+    if a.ndim == 2 and wide is dtype:
+        return a @ b
     a, b = a.astype(wide, copy=False), b.astype(wide, copy=False)
     if a.ndim > 2 and b.ndim == 2 and a.size:  # one large product beats a loop of small ones
         rows = a.reshape(-1, a.shape[-1]) @ b
@@ -70,6 +74,7 @@ matmul = Primitive(
     reference=_matmul,
     vjp=(lambda g, out, a, b: layout.sum_to(matmul(g, swap_last(b)), a), _right_rule),
     prepare=_matmul_prepare,
+    checks_itself=True,
 )
 
 

@@ -41,10 +41,18 @@ def _take_type(x: Any, index: Any, axis: int) -> TensorType:
     return TensorType(x.dtype, replace_at(x.shape, axis, *index.shape))
 
 
+def _take(x: Any, index: Any, axis: int) -> Any:
+    try:  # NumPy checks the positions, but not where there is nothing to copy
+        return x.take(index if x.size else _wrap_index(index, x.shape[axis]), axis)
+    except IndexError:
+        pass
+    return x.take(_wrap_index(index, x.shape[axis]), axis)  # the error, in our words
+
+
 take = Primitive(
     "take",
     infer=_take_type,
-    reference=lambda x, index, axis: np.take(x, _wrap_index(index, x.shape[axis]), axis),
+    reference=_take,
     vjp=(
         lambda g, out, x, index, axis: scatter(
             zeros(x.sizes, x.dtype), index, g, axis=axis, add=True
