@@ -35,7 +35,7 @@ def relu6(x: Tensor, name: str | None = None) -> Tensor:
 def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
     x = floating("leaky_relu", x)
-    return prims.where(x > 0, x, x * negative_slope)
+    return prims.where(x < 0, x * negative_slope, x)
 
 
 def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:

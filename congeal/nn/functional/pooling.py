@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import ml_dtypes
+
 from congeal.nn.functional.arguments import (
     check_rank,
     floating,
@@ -81,7 +83,9 @@ def max_pool2d(
     """
     x, is_last = _images("max_pool2d", x, data_format)
     geometry = kernel_size, stride, padding
-    windows, (down, across) = _windows("max_pool2d", x, geometry, ceil_mode, is_last, -math.inf)
+    # With `ceil_mode` a window can lie wholly in the margin, and its result should be finite.
+    lowest = float(ml_dtypes.finfo(x.dtype).min) if ceil_mode else -math.inf
+    windows, (down, across) = _windows("max_pool2d", x, geometry, ceil_mode, is_last, lowest)
     wants_gradient = state.grad_enabled and not windows.stop_gradient
     if not (wants_gradient or return_mask):
         return from_channels_first(prims.reduce_max(windows, axes=(4, 5)), is_last)

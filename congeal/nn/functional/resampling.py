@@ -22,7 +22,7 @@ from congeal.ops.arguments import widened
 from congeal.runtime import dtypes, prims
 from congeal.runtime.creation import as_tensor, cast, scalar
 from congeal.runtime.numbers import as_size, larger, require, select
-from congeal.runtime.tensor import Tensor
+from congeal.runtime.tensor import Shape, Tensor
 
 __all__ = ["interpolate"]
 
@@ -51,7 +51,8 @@ def _targets(
         message = "interpolate: cannot turn a size of {} into {}"
         require((length > 0) & (count > 0), ValueError, message, length, count)
     if size is None and not recompute:
-        return [(count, 1 / scale) for count, scale in zip(counts, scales, strict=True)]
+        same = Shape(counts) == lengths  # a scale too near 1 to change any size changes nothing
+        return [(n, select(same, 1.0, 1 / scale)) for n, scale in zip(counts, scales, strict=True)]
     return [(count, length / count) for count, length in zip(counts, lengths, strict=True)]
 
 
@@ -145,7 +146,9 @@ def interpolate(
             y = _nearest(y, axis, count, spacing)
             continue
         if align_corners:
-            spacing = select(count > 1, (y.shape[axis] - 1) / larger(count - 1, 1), 0.0)
+            spacing = (y.shape[axis] - 1) / larger(count - 1, 1)
+        if align_corners or not antialias:  # as in Paddle, a lone sample sits at the start
+            spacing = select(count > 1, spacing, 0.0)
         cells = cast(prims.iota(size=as_size(count)), dtypes.float64)
         sources = (cells + 0.5) * spacing - 0.5 if is_centred else cells * spacing
         stretch = larger(spacing, 1.0) if antialias else None

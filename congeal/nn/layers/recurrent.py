@@ -192,7 +192,7 @@ class _Stack(LayerList):
         self, inputs: Tensor, initial_states: Any = None, sequence_length: Any = None
     ) -> tuple[Tensor, Any]:
         self._watch()
-        x, finals = inputs, []
+        x, finals = inputs, list[list[Tensor]]()
         for level, (layer, initial) in enumerate(
             zip(self, self._split(initial_states), strict=True)
         ):
