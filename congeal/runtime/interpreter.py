@@ -19,7 +19,8 @@ def interpret(program: Program, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
     frame = _Frame({})
     frame.bind(program.inputs, arrays)
     for value, array in zip(program.inputs, arrays, strict=True):
-        if (array.dtype, array.shape) != (value.dtype, frame.resolve(value.shape)):
+        fits = (array.dtype, array.ndim) == (value.dtype, value.ndim)
+        if not fits or array.shape != frame.resolve(value.shape):
             raise ValueError(f"expected {value.type}, not {array.dtype}{list(array.shape)}")
     with np.errstate(all="ignore"), untraced():
         return tuple(np.array(out, order="C") for out in frame.run(program.body, arrays))

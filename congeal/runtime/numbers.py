@@ -249,7 +249,7 @@ def arithmetic(name: str, a: Any, b: Any) -> Any:
         return Number(int, poly=known) if isinstance(known, Poly) else known
     kind = _wider(a, b)
     if name in _COMPARISONS:
-        return Number(bool, _COMPARISONS[name](scalar_tensor(a, kind), scalar_tensor(b, kind)))
+        return Number(bool, _COMPARISONS[name](*_comparable(a, b, kind)))
     if kind is float and (name in _BITWISE or name.endswith("shift")):
         raise TypeError("bitwise operators do not take a float")
     if name in _BITWISE:
@@ -265,6 +265,18 @@ def arithmetic(name: str, a: Any, b: Any) -> Any:
         overflowed = (abs(result) == np.inf) & (abs(x) < np.inf) & (abs(y) < np.inf)
         require(~overflowed, OverflowError, "the result of a power is too large")
     return Number(kind, result)
+
+
+def _comparable(a: Any, b: Any, kind: type) -> list[Tensor]:
+    """Two tensors in the order of `a` and `b`, even if one is an int that a float would round."""
+    may_round = (n.poly is None if is_staged(n) else 2**53 <= abs(n) < 2**63 for n in (a, b))
+    if {kind_of(a), kind_of(b)} != {int, float} or not all(may_round):
+        return [scalar_tensor(a, kind), scalar_tensor(b, kind)]
+    whole, real = (a, b) if kind_of(a) is int else (b, a)
+    exact = scalar_tensor(whole, int)
+    high = prims.where((exact >= 2**53) | (exact <= -(2**53)), exact & -4096, exact & 0)
+    low, high = (prims.cast(n, dtype=dtypes.float64) for n in (exact - high, high))
+    return [low, scalar_tensor(real, float) - high][:: 1 if whole is a else -1]
 
 
 def _on_polynomials(name: str, a: Any, b: Any) -> Any:
@@ -301,8 +313,10 @@ def _check_operands(name: str, a: Any, b: Any, kind: type) -> None:
     elif name == "pow" and kind is int:
         require(b >= 0, ValueError, "a negative power of an int is a float; write `float(x) ** y`")
     elif name == "pow":
-        require((a != 0) | (b >= 0), ZeroDivisionError, "0.0 cannot be raised to a negative power")
-        require((a < 0) & (b % 1 != 0) ^ True, ValueError, "the result of this power is complex")
+        is_pole = (a == 0) & (b < 0) & (b > -np.inf)
+        require(is_pole ^ True, ZeroDivisionError, "0.0 cannot be raised to a negative power")
+        is_complex = (a < 0) & (a > -np.inf) & (b % 1 > 0)
+        require(is_complex ^ True, ValueError, "the result of this power is complex")
 
 
 def _fits(name: str, x: Tensor, y: Tensor, result: Tensor) -> Tensor | None:

@@ -50,8 +50,8 @@ class Poly:
     @property
     def symbol(self) -> Symbol | None:
         """The symbol, if the polynomial is nothing more than that."""
-        (monomial, factor), *rest = self.terms
-        return monomial[0] if not rest and factor == 1 and len(monomial) == 1 else None
+        monomial, factor = self.terms[0]
+        return monomial[0] if factor == len(monomial) == len(self.terms) == 1 else None
 
     def __add__(self, other: Size) -> Size:
         if type(other) not in (int, Poly):
@@ -61,6 +61,8 @@ class Poly:
     def __mul__(self, other: Size) -> Size:
         if type(other) not in (int, Poly):
             return NotImplemented
+        if type(other) is int and other:  # the order of the terms stays
+            return Poly(tuple([(monomial, factor * other) for monomial, factor in self.terms]))
         if len(self.terms) * len(terms_of(other)) > _MAX_PRODUCT_TERMS:
             raise ValueError("a product of dynamic sizes has too many terms")
         pairs = itertools.product(self.terms, terms_of(other))
