@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from congeal.runtime import prims
 from congeal.runtime.control import traced
-from congeal.runtime.dtypes import FLOATS
 from congeal.runtime.folding import FoldingReplay, constant_of
-from congeal.runtime.ir import Block, Op, Program, Value
+from congeal.runtime.ir import Op, Program, Value
+from congeal.runtime.reverse.flow import Flow
 from congeal.runtime.state import active_tracer, state
 from congeal.runtime.tensor import Tensor
 from congeal.runtime.tracer import Tracer
@@ -23,10 +22,9 @@ def inline(program: Program, inputs: Sequence[Tensor]) -> list[Tensor]:
     if [(v.dtype, v.ndim) for v in args] != [(v.dtype, v.ndim) for v in program.inputs]:
         wanted, given = ([value.type for value in values] for values in (program.inputs, args))
         raise ValueError(f"{program.name} takes {wanted}, not {given}")
-    block, start = tracer.blocks[-1], len(tracer.blocks[-1].ops)
     results = _Inliner(tracer).block(program.body, args)
     sources = [arg for arg, x in zip(args, inputs, strict=True) if not x.stop_gradient]
-    tracked = _reached_by_gradients(Block(ops=block.ops[start:]), sources)
+    tracked = Flow(results, stops=set(args).__contains__).active(sources)
     if not state.grad_enabled:
         results = [tracer.emit(prims.detach, v)[0] if v in tracked else v for v in results]
     return [traced(value, value in tracked) for value in results]
@@ -44,38 +42,3 @@ class _Inliner(FoldingReplay):
             if all(array is not None for array in arrays):
                 return prims.check.reference(*arrays, **attrs)
         return super().leaf(op, inputs, attrs)
-
-
-def _reached_by_gradients(block: Block, sources: Sequence[Value]) -> set[Value]:
-    """The values whose gradient would flow to one of `sources`."""
-    users: dict[Value, list[Value]] = {}
-    for op in block.walk():
-        for source, target in _flows(op):
-            if target.dtype in FLOATS:
-                users.setdefault(source, []).append(target)
-    reached, stack = set(sources), list(sources)
-    while stack:
-        fresh = set(users.get(stack.pop(), ())) - reached
-        reached |= fresh
-        stack += fresh
-    return reached
-
-
-def _flows(op: Op) -> Iterator[tuple[Value, Value]]:
-    if op.primitive is prims.if_:
-        for region in op.regions:
-            yield from zip(region.results, op.outputs, strict=True)
-    elif op.primitive is prims.while_:
-        (body,) = op.regions
-        yield from zip(op.inputs[1:], body.params, strict=True)
-        yield from zip(body.results[1:], body.params, strict=True)
-        yield from zip(body.params, op.outputs, strict=True)
-    elif op.primitive in (prims.call, prims.recur):
-        body = op.attrs["function"].body
-        yield from zip(op.inputs, body.params, strict=True)
-        yield from zip(body.results, op.outputs, strict=True)
-    elif op.primitive is prims.custom_gradient:
-        yield from itertools.product(op.inputs[op.attrs["count"] :], op.outputs)
-    else:
-        inputs = [value for i, value in enumerate(op.inputs) if op.primitive.rule(i)]
-        yield from itertools.product(inputs, op.outputs)

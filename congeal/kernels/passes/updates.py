@@ -1,6 +1,6 @@
 """Rules for `update_slice`, which is above all the gradient of reading part of a tensor.
 
-Here alone a result may differ in one bit: adding zeros is skipped, so a -0.0 stays -0.0.
+Here alone a result may differ in one bit: outside a window no zero is added, so -0.0 stays -0.0.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from congeal.kernels.passes.layouts import is_whole
-from congeal.kernels.passes.rewriting import emit, made_by, rewrites, uniform
+from congeal.kernels.passes.rewriting import constant, emit, made_by, rewrites, stretched, uniform
 from congeal.runtime import prims
 from congeal.runtime.ir import Op, Value
 from congeal.runtime.prims.rules import replace_at
@@ -33,33 +33,37 @@ def add_into_window(op: Op) -> Value | None:
         update = made_by(sparse, prims.update_slice)
         if update and uniform(update.inputs[0]) == 0 and total.shape == sparse.shape:
             part = update.inputs[1]
-            if not _is_zero_under(total, update):
-                window = emit(prims.slice, total, sizes=part.shape, **update.attrs)
-                part = emit(prims.add, window, part)
-            return emit(prims.update_slice, total, part, **update.attrs)
+            window = emit(prims.slice, total, sizes=part.shape, **update.attrs)
+            return emit(prims.update_slice, total, emit(prims.add, window, part), **update.attrs)
     return None
 
 
-def _is_zero_under(total: Value, update: Op) -> bool:
-    for earlier in _chain(total):
-        if not (_ends_before(earlier, update) or _ends_before(update, earlier)):
-            return False
-        total = earlier.inputs[0]
-    return uniform(total) == 0
+@rewrites(prims.slice)
+def read_beside_updates(op: Op) -> Value | None:
+    """A window that no update touched still holds the fill.
+
+    Only a fill is read from before the updates: anything else would stop them working in place.
+    """
+    (x,) = op.inputs
+    for update in _chain(x):
+        if not (_ends_before(update, op) or _ends_before(op, update)):
+            return None
+        x = update.inputs[0]
+    fill = uniform(x)
+    return None if fill is None else stretched(constant(fill, x.dtype), op.output.shape)
+
+
+def _window(op: Op) -> Iterator[tuple[Size, Size, int]]:
+    sizes = op.attrs["sizes"] if op.primitive is prims.slice else op.inputs[1].shape
+    return zip(op.attrs["starts"], sizes, op.attrs["steps"], strict=True)
 
 
 def _ends_before(first: Op, second: Op) -> bool:
     """Whether, along some axis, one window provably ends before the other starts."""
+    axes = zip(_window(first), _window(second), strict=True)
     return any(
-        step == 1 and other_step > 0 and never_negative(other_start - start - size)
-        for start, size, step, other_start, other_step in zip(
-            first.attrs["starts"],
-            first.inputs[1].shape,
-            first.attrs["steps"],
-            second.attrs["starts"],
-            second.attrs["steps"],
-            strict=True,
-        )
+        step == 1 and other_step > 0 and start != other and never_negative(other - start - size)
+        for (start, size, step), (other, _, other_step) in axes
     )
 
 
