@@ -23,12 +23,12 @@ class PyLayerContext:
     def save_for_backward(self, *tensors: Any) -> None:
         """Keep tensors for `saved_tensor`. To change one in place before then is an error."""
         self._saved = tensors
-        self._versions = tuple(map(_version_of, tensors))
+        self._versions = tuple(map(version_of, tensors))
 
     def saved_tensor(self) -> tuple[Any, ...]:
         """The tensors that `save_for_backward` was given."""
         for tensor, version in zip(self._saved, self._versions, strict=False):
-            if _version_of(tensor) != version:
+            if version_of(tensor) != version:
                 raise tape.changed_in_place("a PyLayer", TensorType(tensor.dtype, tensor.sizes))
         return self._saved
 
@@ -60,7 +60,8 @@ class PyLayerContext:
         return other
 
 
-def _version_of(item: Any) -> int | None:
+def version_of(item: Any) -> int | None:
+    """A number that changes when a tensor is written to; None for anything else."""
     return item._local()._root()._version if isinstance(item, Tensor) else None
 
 

@@ -10,6 +10,7 @@ from congeal.autograd.context import (
     checked_gradients,
     tensors_in,
     types_of,
+    version_of,
     with_tensors,
 )
 from congeal.autograd.staging import apply_traced
@@ -53,22 +54,37 @@ class PyLayer:
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`, so that gradients go back through `backward`."""
-        if state.tracer is not None:
-            return apply_traced(state.tracer, cls, args, kwargs)
         inputs = tensors_in([args, list(kwargs.values())])
-        is_recorded = state.grad_enabled and not all(x.stop_gradient for x in inputs)
-        ctx = PyLayerContext()
-        with grad_mode(False):
-            result = cls.forward(ctx, *args, **kwargs)
-            computed = tensors_in(result)
-            # New tensors: `ctx` may hold the computed ones, and the node holds `ctx`.
-            outputs = list(map(views.clone, computed))
-        if is_recorded:
-            node = _LayerNode(cls, ctx, inputs, computed)
-            for index, (original, output) in enumerate(zip(computed, outputs, strict=True)):
-                if ctx._tracks(original):
-                    node.attach(output, index)
-        return with_tensors(result, outputs)
+        wanting = [x for x in inputs if state.grad_enabled and not x.stop_gradient]
+        versions = list(map(version_of, wanting))
+        if state.tracer is None:
+            result = _apply_eagerly(cls, args, kwargs, inputs if wanting else ())
+        else:
+            result = apply_traced(state.tracer, cls, args, kwargs)
+        if versions != list(map(version_of, wanting)):
+            raise NotImplementedError(
+                f"{cls.__name__}.forward changes in place an argument that requires a gradient; "
+                "change a `clone()` of it, and return that"
+            )
+        return result
+
+
+def _apply_eagerly(
+    layer: type[PyLayer], args: Sequence[Any], kwargs: dict[str, Any], recorded: Sequence[Tensor]
+) -> Any:
+    """`recorded` holds the tensor inputs, or nothing if none of them wants a gradient."""
+    ctx = PyLayerContext()
+    with grad_mode(False):
+        result = layer.forward(ctx, *args, **kwargs)
+        computed = tensors_in(result)
+        # New tensors: `ctx` may hold the computed ones, and the node holds `ctx`.
+        outputs = list(map(views.clone, computed))
+    if recorded:
+        node = _LayerNode(layer, ctx, recorded, computed)
+        for index, (original, output) in enumerate(zip(computed, outputs, strict=True)):
+            if ctx._tracks(original):
+                node.attach(output, index)
+    return with_tensors(result, outputs)
 
 
 class _LayerNode(tape.Node):

@@ -93,7 +93,8 @@ def seed_for(output: Tensor, grad: Tensor | None) -> Tensor:
     """The gradient that a backward pass starts from: ones, unless the caller gave one."""
     output._local()._read()
     if grad is None:
-        return prims.broadcast(scalar(1, output.dtype), shape=output.sizes)
+        one = scalar(1, output.dtype)
+        return prims.broadcast(one, shape=output.sizes) if output.ndim else one
     if not isinstance(grad, Tensor):
         raise TypeError(f"a gradient must be a Tensor or None, not {type(grad).__name__}")
     return prims.fit(views.clone(cast(grad, output.dtype)), output.sizes, "the given gradient")

@@ -50,9 +50,15 @@ class Sweep:
         """Pass gradients back through `ops`, which are in scope; those of `ends` go no further."""
         for op in reversed(ops):
             arrived = [None if v in ends else self.sums.get(v) for v in op.outputs]
-            if any(arrived):
+            if any(arrived) and self._is_fed(op):
                 with self.tracer.located(op.location):
                     _CONTROL.get(op.primitive, _through_primitive)(self, op, arrived)
+
+    def _is_fed(self, op: Op) -> bool:
+        """False for an op whose output is wanted itself, with nothing wanted behind it."""
+        if not self.active.isdisjoint(op.inputs):
+            return True
+        return op.primitive is not prims.custom_gradient and bool(self.active_captures(op))
 
     def send(self, value: Value, gradient: Gradient | None) -> None:
         """Add to the gradient of `value`, if it needs one."""

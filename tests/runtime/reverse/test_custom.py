@@ -5,16 +5,20 @@ import pytest
 
 import congeal as cg
 from congeal.autograd import PyLayer
+from congeal.jit.archive import Archive, read_archive, write_archive
 from congeal.kernels.executable import compile_program
 from congeal.runtime import prims
 from congeal.runtime.control import cond
 from congeal.runtime.errors import StagingError
 from congeal.runtime.pruning import prune
+from congeal.runtime.reverse.compiled import DifferentiableProgram
 from congeal.runtime.reverse.custom import without_custom_gradients
 from tests.runtime.reverse.harness import (
     WAYS,
     assert_gradients,
     assert_second_derivatives,
+    checked,
+    eager,
     inside,
     outside,
     sample,
@@ -135,6 +139,29 @@ def test_pruning_keeps_the_backward_and_back_ends_do_not_see_it():
     np.testing.assert_array_equal(compile_program(program).run(*arrays)[0], arrays[0])
 
 
+def test_the_backward_is_saved_with_the_program(tmp_path):
+    arrays, path = sample((2,), (2,)), tmp_path / "layer.congeal"
+    write_archive(path, Archive({"forward": trace(Reversal.apply, arrays)}, {}, {}))
+    program = DifferentiableProgram(read_archive(path).programs["forward"], [0, 1], [0], checked)
+    grads = eager(lambda *inputs: program(inputs)[0], arrays)
+    assert (grads[0].tolist(), grads[1]) == ([-2, -2], None)
+
+
+def test_a_numpy_layer_cannot_be_saved(tmp_path):
+    program = trace(NumPySine.apply, sample((2,), (2,)))
+    with pytest.raises(StagingError, match="NumPySine.*computes in NumPy"):
+        write_archive(tmp_path / "layer.congeal", Archive({"forward": program}, {}, {}))
+
+
+def test_the_backward_of_a_layer_behind_the_wanted_tensor_does_not_run():
+    def function(x, w):
+        y = NumPySine.apply(x, w)
+        return cg.grad(y * y, y)
+
+    program = without_custom_gradients(trace(function, sample((2,), (2,))))
+    assert sum(op.primitive is prims.host_call for op in program.body.walk()) == 1
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_a_hook_in_a_loop_runs_once_for_each_pass(way):
     seen = []
@@ -157,3 +184,14 @@ def test_a_numpy_layer_that_changes_its_argument_is_refused(way):
 
     with pytest.raises(StagingError, match="Doubles.*changes an argument"):
         way(lambda x: Doubles.apply(x * 1), sample((2,)))
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_layer_cannot_change_an_argument_that_wants_a_gradient(way):
+    class Doubles(Reversal):
+        @staticmethod
+        def forward(ctx, x, ignored):
+            return x.add_(x)
+
+    with pytest.raises(NotImplementedError, match="Doubles.forward changes in place"):
+        way(lambda x: Doubles.apply(x * 1, x), sample((2,)))
