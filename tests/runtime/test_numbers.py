@@ -25,7 +25,8 @@ VALUES = {
     int: [0, 1, -1, 2, -7, 63, 64, 2**31, 2**53 + 1, 2**63 - 1, -(2**63)],
     float: [0.0, -0.0, 1.0, -2.5, 0.5, 3.0, 2.0**53, 2.0**63, 1e308, math.inf, -math.inf, math.nan],
 }
-BINARY = "add sub mul truediv floordiv mod pow lshift rshift and_ or_ xor eq ne lt le gt ge".split()
+BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift"]
+BINARY += ["and_", "or_", "xor", "eq", "ne", "lt", "le", "gt", "ge"]
 
 
 def outcome(function, *values):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from congeal.jit.archive.validation import look_up
+import functools
+import inspect
+
 from congeal.runtime import prims
 from congeal.runtime.primitive import Primitive
 
@@ -26,8 +28,10 @@ _KINDS = {
 }
 
 
-def kind_of(primitive: Primitive, attribute: str) -> str:
-    """A name means the same for nearly every primitive. One that no file holds is a ValueError."""
-    if primitive is prims.custom_gradient and attribute == "count":
-        return "integer"
-    return look_up(_KINDS, attribute, "attribute")
+@functools.cache
+def attribute_kinds(primitive: Primitive) -> dict[str, str]:
+    """The attributes of a primitive, in sorted order: the arguments of its type rule so named."""
+    if primitive is prims.custom_gradient:
+        return {"count": "integer"}
+    names = inspect.signature(primitive.infer).parameters
+    return {name: _KINDS[name] for name in sorted(names) if name in _KINDS}

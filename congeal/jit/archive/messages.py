@@ -51,12 +51,13 @@ def decode_error_type(item: Any) -> type[Exception]:
         found = inspect.getattr_static(found, part, None)  # no lazy import, no property
     if issubclass(type(found), type) and issubclass(found, base):
         return found
-    return _stand_in(module, name, base)
+    return _stand_in(module, name, base_name)
 
 
 @functools.lru_cache(maxsize=1024)
-def _stand_in(module: str, name: str, base: type[Exception]) -> type[Exception]:
-    return type(name.rpartition(".")[2], (base,), {"__module__": module, "__qualname__": name})
+def _stand_in(module: str, name: str, base: str) -> type[Exception]:
+    names = {"__module__": module, "__qualname__": name}
+    return type(name.rpartition(".")[2], (_BUILTIN_ERRORS[base],), names)
 
 
 def encode_template(template: Template) -> list[Any]:
@@ -71,7 +72,7 @@ def decode_template(item: Any, count: int | None = None) -> Template:
 
 def _field(item: Any, count: int | None) -> Field:
     kinds = (int, bool, str, str, bool)
-    field = Field(*map(expect, entries(item, *Field._fields), kinds))  # type: ignore[arg-type]
+    field = Field(*map(expect, entries(item, *Field._fields), kinds))
     if field.position < 0 or (count is not None and field.position >= count):
         raise ValueError(f"a message has a hole for the value {field.position}, which it lacks")
     if field.conversion not in ("", "s", "r"):

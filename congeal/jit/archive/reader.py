@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from congeal.jit.archive import validation as limits
-from congeal.jit.archive.attributes import kind_of
+from congeal.jit.archive.attributes import attribute_kinds
 from congeal.jit.archive.messages import decode_constant, decode_failure, decode_template
 from congeal.jit.archive.validation import entries, expect, integer, look_up, pick, within
 from congeal.runtime import dtypes, prims
@@ -88,8 +88,9 @@ class _Reader:
             op.attrs["function"] = self.functions.pop()
         else:
             self.input_count = len(op.inputs)
-            for key, attr in expect(attrs, dict).items():
-                op.attrs[key] = getattr(self, kind_of(primitive, key))(attr)
+            kinds = attribute_kinds(primitive)
+            for key, attr in zip(kinds, entries(attrs, *kinds), strict=True):
+                op.attrs[key] = getattr(self, kinds[key])(attr)
             op.regions = tuple(self.block(r, Block(), depth + 1) for r in expect(regions, list))
         op.outputs = tuple(Value(self.type(output), block, op) for output in expect(outputs, list))
         self.values += op.outputs

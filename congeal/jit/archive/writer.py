@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from congeal.jit.archive.attributes import kind_of
+from congeal.jit.archive.attributes import attribute_kinds
 from congeal.jit.archive.messages import encode_constant, encode_failure, encode_template
 from congeal.runtime import prims
 from congeal.runtime.dtypes import DType
@@ -93,7 +93,7 @@ class _Writer:
 
     def attribute(self, op: Op, name: str) -> Any:
         if op.primitive is not prims.check:
-            return getattr(self, kind_of(op.primitive, name))(op.attrs[name])
+            return getattr(self, attribute_kinds(op.primitive)[name])(op.attrs[name])
         try:
             return encode_failure(op.attrs[name])
         except TypeError as error:

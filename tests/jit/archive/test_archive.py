@@ -92,7 +92,7 @@ def test_every_primitive_comes_back(path):
             prims.wrap_index(k, size=5),
         ]
         attributes = [{}, {"axis": 0}, {"axes": (0,)}, {"axis": 0, "descending": True}]
-        skipped = prims.cast, prims.constant, prims.iota, prims.size_value
+        skipped = prims.cast, prims.constant, prims.iota, prims.size_value, prims.wrap_index
         for primitive in (p for p in PRIMITIVES.values() if p not in skipped):
             for inputs in ([x], [x, x], [key], [key, key], [key > 0]):
                 for attrs in attributes * (primitive.kind != "control" and not primitive.effect):
@@ -239,6 +239,16 @@ def test_an_altered_description_is_refused_or_well_formed(path, seed):
         except LoadError:
             refused += 1
     assert refused > 30
+
+
+def test_an_input_cannot_stand_in_for_an_attribute(path):
+    def edit(document):
+        document["programs"][0][1]["body"]["ops"][0].update(inputs=[0, 0], attrs={})
+
+    reloaded(path, trace(lambda k: prims.wrap_index(k, size=3), "int64[]"))
+    rewrite(path, edit)
+    with pytest.raises(LoadError, match="size"):
+        read_archive(path)
 
 
 def nest(document):
