@@ -29,14 +29,25 @@ class Executable(NamedTuple):
 
 def compile_program(program: Program, backend: str = "native") -> Executable:
     """Compile `program`, which is left as it is."""
-    run = partial(interpret, program)
+    if backend not in BACKENDS:
+        raise ValueError(f"the back end must be one of {', '.join(BACKENDS)}, not {backend!r}")
+    if backend == "reference":
+        run: Run = partial(interpret, program)
+    else:
+        from congeal.kernels.cpu.program import compile_for_cpu
+        from congeal.kernels.passes import optimize
+
+        run = compile_for_cpu(optimize(program))
     return Executable(run, run)
 
 
 def kernel_source(program: Program, target: str) -> str:
-    """The code that `program` compiles to: LLVM IR for the target "cpu"."""
+    """The code that `program` compiles to: for the target "cpu", modules of LLVM IR."""
     if target == "cuda":
         raise NotImplementedError("there is no CUDA back end yet")
     if target != "cpu":
         raise ValueError(f"the target must be 'cpu' or 'cuda', not {target!r}")
-    raise NotImplementedError("the CPU back end is not switched on yet")
+    from congeal.kernels.cpu.program import source_for_cpu
+    from congeal.kernels.passes import optimize
+
+    return source_for_cpu(optimize(program))

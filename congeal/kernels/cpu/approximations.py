@@ -1,0 +1,105 @@
+"""float32 exp, log, tanh, sigmoid and erf as branch-free polynomials, good to about 2 ulp."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from congeal.kernels.cpu.builder import Value
+
+_LN2_HIGH = 0.693359375  # few enough bits that its product with an exponent is exact
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
+
+# Minimax fits, lowest power first: (exp(r) - 1 - r) / r**2 for |r| < 0.35, and
+# log(erfc(x)) / x for x from 0 to 4.
+_EXP_TAIL = (0.49999998, 0.166665387, 0.041667221, 0.00836717326, 0.00138823971)
+_LOG_ERFC = (
+    -1.12837921, -0.636616499, -0.102814393, 0.0193216672,
+    -0.000205649877, -0.00125179287, 0.000381016517, -4.07100349e-05,
+)  # fmt: skip
+
+
+def _fma(a: Value, b: Value | float, c: Value | float) -> Value:
+    return a.f.intrinsic("fmuladd", a, b, c)
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    total = x.like(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = _fma(total, x, coefficient)
+    return total
+
+
+def _at_most(x: Value, limit: float) -> Value:
+    """NaN stays NaN."""
+    return (x > limit).select(limit, x)
+
+
+def _reduced(x: Value) -> tuple[Value, Value]:
+    """`n` and `q` such that `exp(x)` is `2**n * (1 + q)`; only the low 22 bits of `n` count."""
+    shifted = _fma(x, 1 / math.log(2), _ROUNDER)
+    n = shifted - _ROUNDER
+    r = _fma(n, -_LN2_LOW, _fma(n, -_LN2_HIGH, x))
+    return shifted.convert("bitcast", "i32"), _fma(_polynomial(r, _EXP_TAIL), r * r, r)
+
+
+def _power_of_two(n: Value) -> Value:
+    return ((n << 23) + (127 << 23)).convert("bitcast", "float")
+
+
+def _expm1(x: Value) -> Value:
+    """For `abs(x) < 87`."""
+    n, q = _reduced(x)
+    scale = _power_of_two(n)
+    return _fma(scale, q, scale - 1.0)
+
+
+def _exp(x: Value) -> Value:
+    # Masked scores are hugely negative; computing an underflow for each would be slow.
+    vanishes = x < -104.0
+    n, q = _reduced(vanishes.select(0.0, _at_most(x, 89.0)))
+    half = n >> 1  # two factors reach subnormal numbers and infinity
+    first = _power_of_two(half)
+    return vanishes.select(0.0, _fma(first, q, first) * _power_of_two(n - half))
+
+
+def _sigmoid(x: Value) -> Value:
+    # Beyond these limits the sum below is 1 or infinity, so one factor is enough for exp.
+    n, q = _reduced(_at_most((x > 80.0).select(-80.0, -x), 88.7))
+    scale = _power_of_two(n)
+    return 1.0 / _fma(scale, q + 1.0, 1.0)
+
+
+def _tanh(x: Value) -> Value:
+    magnitude = _at_most(x.f.intrinsic("fabs", x), 10.0)
+    grown = _expm1(magnitude + magnitude)
+    return x.f.intrinsic("copysign", grown / (grown + 2.0), x)
+
+
+def _erf(x: Value) -> Value:
+    magnitude = _at_most(x.f.intrinsic("fabs", x), 4.0)
+    return x.f.intrinsic("copysign", _expm1(magnitude * _polynomial(magnitude, _LOG_ERFC)), x)
+
+
+def _log(x: Value) -> Value:
+    is_subnormal = x < 2.0**-126
+    bits = is_subnormal.select(x * 2.0**23, x).convert("bitcast", "i32")
+    exponent = (bits - 0x3F3504F3) >> 23  # so that the mantissa lies around 1, from sqrt(0.5) up
+    m = (bits - (exponent << 23)).convert("bitcast", "float") - 1.0
+    n = exponent.convert("sitofp", "float") - is_subnormal.select(x.like(23.0), 0.0)
+    # log(1 + m) = 2 atanh(s), arranged as m minus a small correction.
+    s = m / (m + 2.0)
+    tail = s * s * _polynomial(s * s, (2 / 3, 2 / 5, 2 / 7, 2 / 9))
+    result = _fma(n, _LN2_HIGH, _fma(n, _LN2_LOW, _fma(s, tail - m, m)))
+    special = x.eq(0.0).select(-math.inf, (x < 0.0).select(math.nan, x))
+    return ((x > 0.0) & (x < math.inf)).select(result, special)
+
+
+APPROXIMATIONS: dict[str, Callable[[Value], Value]] = {
+    "exp": _exp,
+    "sigmoid": _sigmoid,
+    "tanh": _tanh,
+    "erf": _erf,
+    "log": _log,
+}

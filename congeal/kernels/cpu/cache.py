@@ -1,0 +1,68 @@
+"""The cache of machine code on disk. Whatever is wrong with it costs a compile and nothing more."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+MAX_BYTES = 256 << 20
+_DIGEST_BYTES = 32
+_written: dict[Path, int] = {}  # for each folder, the bytes added since it was last trimmed
+
+
+def _folder() -> Path | None:
+    """None if the cache is switched off, or if someone else could have put code in it."""
+    chosen = os.environ.get("CONGEAL_CACHE_DIR")
+    if chosen == "":
+        return None
+    try:
+        folder = Path(
+            chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "congeal")
+        )
+        folder /= "code"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except (OSError, RuntimeError):
+        return None
+    return folder if status.st_uid == os.getuid() and not status.st_mode & 0o022 else None
+
+
+def _digest(key: str, code: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + code).digest()
+
+
+def read(key: str) -> bytes | None:
+    """The code that was written under `key`, if it is still whole."""
+    if folder := _folder():
+        with suppress(OSError):
+            data = (folder / key).read_bytes()
+            if data[:_DIGEST_BYTES] == _digest(key, data[_DIGEST_BYTES:]):
+                os.utime(folder / key)
+                return data[_DIGEST_BYTES:]
+    return None
+
+
+def write(key: str, code: bytes) -> None:
+    """Store code atomically, and drop what was used longest ago if the folder is too large."""
+    if folder := _folder():
+        with suppress(OSError):
+            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+                file.write(_digest(key, code) + code)
+            os.replace(file.name, folder / key)
+            # Listing the folder is slow, so a process does it after a share of the limit, or by lot.
+            _written[folder] = _written.get(folder, 0) + len(code)
+            if _written[folder] > MAX_BYTES // 16 or key.endswith("00"):
+                _written[folder] = 0
+                _trim(folder)
+
+
+def _trim(folder: Path) -> None:
+    files = [(entry.stat(), entry.path) for entry in os.scandir(folder)]
+    total = 0
+    for status, path in sorted(files, key=lambda file: -file[0].st_mtime_ns):
+        total += status.st_size
+        if total > MAX_BYTES:
+            os.unlink(path)

@@ -1,0 +1,84 @@
+"""The two functions of every kernel: a launcher, and a body that does a range of its units."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from congeal.kernels.cpu import formats
+from congeal.kernels.cpu.builder import Function, Int, Module, Value
+from congeal.kernels.cpu.machine import Machine
+from congeal.kernels.cpu.site import Site
+from congeal.kernels.expressions import Buffer, Operand, Variable
+from congeal.kernels.loops import Kernel
+from congeal.runtime.sizes import Size
+
+PARALLEL_CYCLES = 12_000  # below this, handing work to another core costs more than it saves
+
+
+def load_operand(words: Value, position: int, operand: Operand) -> Value:
+    """Operands travel in an array of 8-byte words; scalars as they lie in a buffer."""
+    if isinstance(operand, Variable):
+        raw = words.at(position).load(formats.memory_type(operand.dtype))
+        return formats.from_memory(raw, operand.dtype)
+    return words.load("ptr" if isinstance(operand, Buffer) else "i64", position)
+
+
+def store_operand(words: Value, position: int, operand: Operand, value: Value) -> None:
+    """The inverse of `load_operand`."""
+    is_variable = isinstance(operand, Variable)
+    words.at(position).store(formats.to_memory(value, operand.dtype) if is_variable else value)  # type: ignore[union-attr]
+
+
+def blocks(count: Any, size: Any) -> Any:
+    """How many blocks of `size` cover `count`."""
+    return (count + (size - 1)) // size
+
+
+class KernelFrame:
+    """Writes `void @kernel(ptr operands)`. Which thread does a unit never changes its result."""
+
+    def __init__(self, kernel: Kernel, machine: Machine) -> None:
+        self.module, self.machine = Module(), machine
+        self._operands = kernel.signature[1]
+
+    def _site(self, f: Function) -> Site:
+        values = {o: load_operand(f.params[0], i, o) for i, o in enumerate(self._operands)}
+        return Site(f, values.__getitem__)
+
+    @contextmanager
+    def body(
+        self, grid: Callable[[Site], Sequence[Int]], work: Size, per_cycle: int = 1
+    ) -> Iterator[Site]:
+        """`grid` counts the units along each of its axes; they take `work / per_cycle` cycles."""
+        launcher = self._site(self.module.function("kernel", "void", "ptr"))
+        f, units, cycles = launcher.f, _total(grid(launcher)), launcher.size(work) // per_cycle
+        is_large, args = cycles >= PARALLEL_CYCLES, f.params[0]
+        if is_large is not False and units != 1:
+            with f.when(is_large):
+                f.call("void", "congeal_parallel", f.address_of("body"), args, units, cycles)
+                f.ret()
+        with f.when(units > 0):
+            f.call("void", "body", args, 0, units)
+        site = self._site(self.module.function("body", "void", "ptr", "i64", "i64", internal=True))
+        self._counts = grid(site)
+        yield site
+
+    @contextmanager
+    def units(self, site: Site) -> Iterator[list[Int]]:
+        """Loop over this thread's units, giving each one's place in the grid."""
+        bounds = (0, 1) if _total(self._counts) == 1 else site.f.params[1:]
+        with site.f.loop(*bounds) as unit:
+            place: list[Int] = []
+            for count in self._counts[:0:-1]:
+                place.append(0 if count == 1 else unit % count)
+                unit = unit // count
+            yield [unit, *reversed(place)] if self._counts else []
+
+
+def _total(counts: Sequence[Int]) -> Any:
+    total: Any = 1
+    for count in counts:
+        total = total * count
+    return total

@@ -1,0 +1,148 @@
+"""The allocator: blocks in size classes, with reference counts, kept for reuse when freed.
+
+A slot is two words: the address of the data, and its block, which is null for borrowed memory.
+A block belongs to one call or one array at a time, so only the free lists need the lock.
+"""
+
+from __future__ import annotations
+
+import sys
+
+from congeal.kernels.cpu.builder import Function, Module, Value
+
+DATA, BLOCK, SLOT_WORDS = 0, 1, 2
+REFERENCES, CAPACITY, _CLASS, _RAW, _NEXT = range(5)  # the words of a block's header
+HEADER_BYTES = 64
+
+_CLASSES = 256  # four to each power of two
+_LOCK, _POOLED, _LISTS = 0, 1, 2  # the words of the allocator's state
+_MAX_POOLED_BYTES = 1 << 29
+_HUGE_PAGE, _MADV_HUGEPAGE = 2 << 20, 14
+
+
+def write_heap(module: Module) -> None:
+    """Add the allocator's functions."""
+    words = _LISTS + _CLASSES
+    module.declarations["heap"] = (
+        f"@heap = internal global [{words} x i64] zeroinitializer, align 64"
+    )
+    _allocate(module.function("congeal_allocate", "i1", "ptr", "i64"))
+    _recycle(module.function("congeal_recycle", "void", "ptr"))
+    _release(module.function("congeal_release", "void", "ptr"))
+    _release_all(module.function("congeal_release_all", "void", "ptr", "i64"))
+    _share(module.function("congeal_share", "void", "ptr", "ptr", "i64"))
+    _reserve(module.function("congeal_reserve", "i64", "ptr", "i64", "i64", "i64", "i64"))
+
+
+def forget_pooled_blocks(f: Function) -> None:
+    """For the child of a fork, where another thread may have been in the middle of a change."""
+    f.call("ptr", "memset", f.address_of("heap"), f.constant("i32", 0), 8 * (_LISTS + _CLASSES))
+
+
+def _lock(f: Function) -> Value:
+    heap = f.address_of("heap")
+    with f.repeat() as held:
+        f.leave_unless(
+            f.emit("i64", 1, f"atomicrmw xchg {heap.at(_LOCK)}, i64 1 acquire").ne(0), held
+        )
+        f.call("i32", "sched_yield")
+    return heap
+
+
+def _unlock(heap: Value) -> None:
+    heap.f.line(f"store atomic i64 0, {heap.at(_LOCK)} release, align 8")
+
+
+def _allocate(f: Function) -> None:
+    """Point an empty slot at a new block; false if there is no memory."""
+    slot, size = f.params
+    with f.when(size.compare("ugt", 1 << 62)):
+        f.ret(False)
+    last = f.larger(size, 256) - 1
+    shift = 61 - f.call("i64", "llvm.ctlz.i64", last, f.constant("i1", False))
+    quarters = (last >> shift) + 1
+    size_class, capacity = shift * 4 + quarters - 8, quarters << shift
+    heap = _lock(f)
+    block = f.cell(heap.load("ptr", _LISTS + size_class))
+    with f.when(block.value.ne(0)):
+        heap.store(block.value.load("ptr", _NEXT), _LISTS + size_class)
+        heap.store(heap.load("i64", _POOLED) - capacity, _POOLED)
+    _unlock(heap)
+    with f.when(block.value.eq(0)):
+        raw = f.call("ptr", "malloc", capacity + 2 * HEADER_BYTES)
+        with f.when(raw.eq(0)):
+            f.ret(False)
+        block.value = new = raw.at(-raw.convert("ptrtoint", "i64") & HEADER_BYTES - 1, "i8")
+        if sys.platform == "linux":
+            with f.when(capacity >= 2 * _HUGE_PAGE):
+                skip = -raw.convert("ptrtoint", "i64") & 4095
+                advice = f.constant("i32", _MADV_HUGEPAGE)
+                f.call("i32", "madvise", raw.at(skip, "i8"), capacity - skip, advice)
+        for word, value in ((CAPACITY, capacity), (_CLASS, size_class), (_RAW, raw)):
+            new.store(value, word)
+    block.value.store(1, REFERENCES)
+    slot.store(block.value.at(HEADER_BYTES, "i8"), DATA)
+    slot.store(block.value, BLOCK)
+    f.ret(True)
+
+
+def _recycle(f: Function) -> None:
+    (block,) = f.params
+    heap = _lock(f)
+    pooled = heap.load("i64", _POOLED) + block.load("i64", CAPACITY)
+    is_kept = pooled <= _MAX_POOLED_BYTES
+    with f.when(is_kept):
+        head = heap.at(_LISTS + block.load("i64", _CLASS))
+        block.store(head.load("ptr"), _NEXT)
+        head.store(block)
+        heap.store(pooled, _POOLED)
+    _unlock(heap)
+    with f.when(~is_kept):
+        f.call("void", "free", block.load("ptr", _RAW))
+
+
+def _release(f: Function) -> None:
+    (slot,) = f.params
+    block = slot.load("ptr", BLOCK)
+    with f.when(block.ne(0)):
+        slot.store(0, BLOCK)
+        left = block.load("i64", REFERENCES) - 1
+        block.store(left, REFERENCES)
+        with f.when(left.eq(0)):
+            f.call("void", "congeal_recycle", block)
+
+
+def _release_all(f: Function) -> None:
+    slots, count = f.params
+    with f.loop(0, count) as position:
+        f.call("void", "congeal_release", slots.at(position * SLOT_WORDS))
+
+
+def _share(f: Function) -> None:
+    target, source, offset = f.params
+    block = source.load("ptr", BLOCK)
+    target.store(source.load("ptr", DATA).at(offset, "i8"), DATA)
+    target.store(block, BLOCK)
+    with f.when(block.ne(0)):
+        block.store(block.load("i64", REFERENCES) + 1, REFERENCES)
+
+
+def _reserve(f: Function) -> None:
+    """The `Reserve` step, in bytes. Returns the pitch afterwards, or -1 if there is no memory."""
+    slot, rows, pitch, used, needed = f.params
+    data, block = slot.load("ptr", DATA), slot.load("ptr", BLOCK)
+    with f.when(block.ne(0)):
+        start = data.convert("ptrtoint", "i64") - block.convert("ptrtoint", "i64") - HEADER_BYTES
+        end = start + (rows - 1) * pitch + needed
+        fits = (end <= block.load("i64", CAPACITY)) & ((rows <= 1) | (needed <= pitch))
+        with f.when(fits & block.load("i64", REFERENCES).eq(1) & (start >= 0) & (pitch >= 0)):
+            f.ret(pitch)
+    new_pitch, new = (needed > used).select(needed * 2, needed), f.stack("i64", SLOT_WORDS)
+    with f.when(~f.call("i1", "congeal_allocate", new, rows * new_pitch)):
+        f.ret(-1)
+    with f.when(used > 0), f.loop(0, rows) as row:
+        target = new.load("ptr", DATA).at(row * new_pitch, "i8")
+        f.call("ptr", "memcpy", target, data.at(row * pitch, "i8"), used)
+    f.call("void", "congeal_release", slot)
+    slot.store(new.load("i64", 0, SLOT_WORDS))
+    f.ret(new_pitch)

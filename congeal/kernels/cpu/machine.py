@@ -1,0 +1,77 @@
+"""The CPU that code is generated for."""
+
+from __future__ import annotations
+
+import functools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from congeal.runtime.dtypes import DType
+
+
+@dataclass(frozen=True)
+class Machine:
+    """An instruction set, and the numbers that schedules are chosen from."""
+
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int
+    level1_bytes: int = 32 << 10
+    level2_bytes: int = 512 << 10
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    def lanes(self, dtype: DType) -> int:
+        """How many elements fit a vector register."""
+        return self.vector_bytes // dtype.itemsize
+
+    def panel_width(self, dtype: DType) -> int:
+        """The columns of a register tile: six rows of them leave a few registers for operands."""
+        return self.lanes(dtype) * self.registers // 8
+
+
+_X86 = "x86_64-unknown-linux-gnu"
+LEVELS = {
+    "sse2": Machine(_X86, "x86-64", "", 16, 16),
+    "avx2": Machine(_X86, "x86-64-v3", "", 32, 16),
+    "avx512": Machine(_X86, "x86-64-v4", "", 64, 32),
+    "neon": Machine("aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32),
+}
+
+
+def current_machine() -> Machine:
+    """This CPU, or the lower level of it that `CONGEAL_CPU` names."""
+    return _machine(os.environ.get("CONGEAL_CPU", "").lower())
+
+
+@functools.cache
+def _machine(name: str) -> Machine:
+    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    if triple.startswith("x86_64"):
+        has_avx512 = all(features.get(f"avx512{part}") for part in ("f", "bw", "dq", "vl"))
+        has_avx2 = bool(features.get("avx2") and features.get("fma"))
+        levels = ["sse2", "avx2", "avx512"][: 1 + has_avx2 + has_avx512]
+    else:
+        levels = ["neon"]
+    if name and name not in levels:
+        raise ValueError(f"CONGEAL_CPU is {name!r}, but this CPU can run only {', '.join(levels)}")
+    level = LEVELS[name or levels[-1]]
+    is_best = level is LEVELS[levels[-1]]
+    cpu, flags = (llvm.get_host_cpu_name(), features.flatten()) if is_best else (level.cpu, "")
+    caches = _cache_bytes(0, level.level1_bytes), _cache_bytes(2, level.level2_bytes)
+    return Machine(triple, cpu, flags, level.vector_bytes, level.registers, *caches)
+
+
+def _cache_bytes(index: int, default: int) -> int:
+    try:
+        text = Path(f"/sys/devices/system/cpu/cpu0/cache/index{index}/size").read_text()
+        return int(text.strip().removesuffix("K")) << 10 or default
+    except (OSError, ValueError):
+        return default

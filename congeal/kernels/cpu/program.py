@@ -1,0 +1,139 @@
+"""Compiles a Program for this CPU."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from congeal.kernels.cpu import linker
+from congeal.kernels.cpu.driver import Driver
+from congeal.kernels.cpu.frame import KernelFrame
+from congeal.kernels.cpu.heap import SLOT_WORDS
+from congeal.kernels.cpu.host import ProgramHost
+from congeal.kernels.cpu.machine import Machine, current_machine
+from congeal.kernels.cpu.nest import render_loops
+from congeal.kernels.cpu.philox import render_random
+from congeal.kernels.cpu.product import render_product
+from congeal.kernels.cpu.records import Table
+from congeal.kernels.cpu.sorting import render_sort
+from congeal.kernels.cpu.support import support
+from congeal.kernels.layouts import is_below
+from congeal.kernels.loops import Kernel, Loops, Product, Random, Sort
+from congeal.kernels.lowering import lower_program
+from congeal.kernels.plan import Call, Launch, Plan, While, every_step
+from congeal.runtime.ir import Program
+from congeal.runtime.sizes import product
+
+RENDERERS: dict[type[Kernel], Callable[[Any, KernelFrame], None]] = {
+    Loops: render_loops,
+    Product: render_product,
+    Sort: render_sort,
+    Random: render_random,
+}
+_TINY = 8192  # a program that touches fewer elements than this keeps the GIL
+
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire,
+    after_in_parent=_lock.release,
+    after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
+)
+_kernels: dict[tuple[Machine, Any], int] = {}
+
+
+def render_kernel(kernel: Kernel, machine: Machine) -> str:
+    """The LLVM IR of one kernel."""
+    frame = KernelFrame(kernel, machine)
+    RENDERERS[type(kernel)](kernel, frame)
+    return str(frame.module)
+
+
+def modules_of(program: Program, machine: Machine) -> list[str]:
+    """The LLVM IR of the plan, and then of each distinct kernel in the order of its number."""
+    with _lock:
+        driver = Driver(lower_program(program, machine))
+        kernels = [render_kernel(kernel, machine) for _, kernel in driver.kernels.values()]
+        return [str(driver.module), *kernels]
+
+
+def source_for_cpu(program: Program) -> str:
+    """All of a program's LLVM IR as one module, in which the kernels have their numbers."""
+    plan, *kernels = modules_of(program, current_machine())
+    renamed = [re.sub(r"@(kernel|body)\b", rf"@\g<1>{n}", text) for n, text in enumerate(kernels)]
+    lines = "\n".join([plan, *renamed]).splitlines()
+    declarations = dict.fromkeys(line for line in lines if line.startswith("declare "))
+    return "\n".join([*(line for line in lines if line not in declarations), "", *declarations])
+
+
+class _Table(np.ndarray):
+    """The words of `records.Table`; it keeps alive all that they point to."""
+
+    referents: list[Any]
+    discard_caches: Callable[[], None]
+
+    def __del__(self) -> None:
+        if hasattr(self, "discard_caches"):  # a view of the table has none
+            self.discard_caches()
+
+
+def compile_for_cpu(
+    program: Program, machine: Machine | None = None
+) -> Callable[..., tuple[np.ndarray, ...]]:
+    """A builtin function that runs `program`."""
+    with _lock:
+        machine, shared = machine or current_machine(), support()
+        plan = lower_program(program, machine)
+        driver = Driver(plan)
+        for key, (_, kernel) in driver.kernels.items():
+            if (machine, key) not in _kernels:
+                source = render_kernel(kernel, machine)
+                (_kernels[machine, key],) = linker.load(source, ["kernel"], machine, effort=2)
+        repeats = any(isinstance(step, (While, Call)) for step in every_step(plan.steps))
+        (main,) = linker.load(str(driver.module), ["main"], machine, effort=int(repeats))
+    host = ProgramHost(plan.inputs, driver.events, shared.allocate)
+    referents: list[Any] = [host, plan.constants, plan.inputs, plan.outputs]
+
+    def listed(words: Iterable[int]) -> int:
+        referents.append(np.array(list(words), np.int64))
+        return int(referents[-1].ctypes.data)
+
+    input_types = (
+        listed([id(dtype), len(shape), *(n if isinstance(n, int) else -1 for n in shape)])
+        for dtype, shape in plan.inputs
+    )
+    output_types = (
+        listed([id(buffer.dtype), len(shape), buffer.dtype.itemsize])
+        for buffer, shape in plan.outputs
+    )
+    words = {
+        Table.MAIN: main,
+        Table.HOST: id(host),
+        Table.KERNELS: listed(_kernels[machine, key] for key in driver.kernels),
+        Table.CONSTANTS: listed(array.ctypes.data for array in plan.constants),
+        Table.INPUT_COUNT: len(plan.inputs),
+        Table.INPUT_TYPES: listed(input_types),
+        Table.OUTPUT_COUNT: len(plan.outputs),
+        Table.OUTPUT_TYPES: listed(output_types),
+        Table.OUTPUT_WORDS: sum(SLOT_WORDS + len(output.shape) for output in plan.outputs),
+        Table.WATCHED_COUNT: len(plan.watched),
+        Table.WATCHED: listed(plan.watched),
+        Table.DERIVED_COUNT: len(plan.derived),
+        Table.KEEPS_LOCK: not repeats and _is_tiny(plan),
+        Table.SPARE_CACHES: 0,
+    }
+    table = np.array([words[word] for word in Table], np.int64).view(_Table)
+    table.referents = referents
+    table.discard_caches = partial(shared.discard_caches, table.ctypes.data)
+    return shared.builtin(table)
+
+
+def _is_tiny(plan: Plan) -> bool:
+    kernels = [s.kernel for s in every_step(plan.prepare + plan.steps) if isinstance(s, Launch)]
+    sizes = [product(k.shape) if isinstance(k, Loops) else _TINY for k in kernels]
+    return is_below(sum(sizes), _TINY)

@@ -1,0 +1,188 @@
+"""Evaluates expressions at one place in a loop nest, a vector of positions at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from congeal.kernels import expressions as ex
+from congeal.kernels.cpu import formats
+from congeal.kernels.cpu.arithmetic import compute
+from congeal.kernels.cpu.builder import BITS, Function, Int, Value
+from congeal.kernels.expressions import Buffer, Expr
+from congeal.kernels.loops import Store
+from congeal.runtime.dtypes import float64
+from congeal.runtime.sizes import Size, terms_of
+
+
+@dataclass
+class Site:
+    """`lanes` neighbouring positions along `axis`, of which `mask` may switch some off.
+
+    A value that is the same in every lane stays a scalar.
+    """
+
+    f: Function
+    operand: Callable[[Any], Value]  # a scalar's value, or a buffer's address
+    position: dict[int, Int] = field(default_factory=dict)
+    known: dict[Expr, Value] = field(default_factory=dict)
+    axis: int | None = None
+    lanes: int = 1
+    mask: Value | None = None
+
+    def at(self, position: dict[int, Int], **changes: Any) -> Site:
+        """A site further in. What it computes is not known out here."""
+        return replace(self, position=self.position | position, known=dict(self.known), **changes)
+
+    def vectors(self, axis: int, start: Int, stop: Int, lanes: int, even: bool) -> Iterator[Site]:
+        """Write a loop of whole vectors and then, unless the range is `even`, one masked vector."""
+        f = self.f
+        end = stop if even else stop - (stop - start) % lanes
+        if not (isinstance(start, int) and isinstance(end, int) and start == end):
+            with f.loop(start, end, lanes) as first:
+                yield self.at({axis: first}, axis=axis, lanes=lanes)
+        if not even:
+            with f.when(end < stop):
+                yield self.at(
+                    {axis: end}, axis=axis, lanes=lanes, mask=first_lanes(f, stop - end, lanes)
+                )
+
+    def size(self, size: Size) -> Any:
+        """A Python int if the size is static."""
+        return sum(math.prod(map(self.operand, m), start=factor) for m, factor in terms_of(size))
+
+    def hoist(self, exprs: Iterable[Expr]) -> None:
+        """Compute here each part that needs no loop further in."""
+        unbound = ~sum(1 << axis for axis in self.position)
+        for expr in ex.walk(exprs, self.known):
+            is_ready = all(arg in self.known or arg.op == "index" for arg in expr.args)
+            if is_ready and not expr.axes & unbound and expr.op not in ("reduce", "index"):
+                self.known[expr] = self._compute(expr)
+
+    def value(self, expr: Expr) -> Value:
+        for part in ex.walk([expr], self.known):
+            if part.op != "index" or part is expr:  # an address needs no vector of indices
+                self.known[part] = self._compute(part)
+        return self.known[expr]
+
+    def _compute(self, expr: Expr) -> Value:
+        f, op = self.f, expr.op
+        if op == "constant":
+            return f.constant(formats.register_type(expr.dtype), ex.number_in(expr))
+        if op == "variable":
+            return self.operand(expr.attr)
+        if op == "index":
+            return self._approximate(expr.attr[0]) if expr.dtype == float64 else self._index(expr)
+        if op == "load":
+            return self._load(expr.attr, *expr.args)
+        args = [self.value(arg) for arg in expr.args]
+        if op == "cast":
+            return formats.cast(args[0], expr.args[0].dtype, expr.dtype)
+        if op == "bits":
+            return args[0].convert("bitcast", formats.register_type(expr.dtype))
+        return compute(op, expr.args[-1].dtype, *args)
+
+    def _approximate(self, size: Size) -> Value:
+        total = self.f.constant("double", 0)
+        for symbols, factor in terms_of(size):
+            floats = (self.operand(symbol).convert("sitofp", "double") for symbol in symbols)
+            total += math.prod(floats, start=total.like(factor))
+        return total
+
+    def _line(self, index: Expr) -> tuple[Int, Int]:
+        """An index in the first lane, and its step from lane to lane."""
+        offset, strides = index.attr
+        moving = [(axis, self.size(by)) for axis, by in enumerate(strides) if by != 0]
+        first = sum((by * self.position[axis] for axis, by in moving), self.size(offset))
+        return first, next((by for axis, by in moving if axis == self.axis), 0)
+
+    def _steps(self, step: Int) -> Value:
+        if isinstance(step, int):
+            return self.f.vector("i64", [lane * step for lane in range(self.lanes)])
+        return self._steps(1) * step
+
+    def _index(self, index: Expr) -> Value:
+        first, step = self._line(index)
+        is_uniform = self.lanes == 1 or (isinstance(step, int) and step == 0)
+        return self.f.integer(first) if is_uniform else self._steps(step) + first
+
+    def _address(self, buffer: Buffer, at: Expr, shift: Expr) -> tuple[Value, Int]:
+        """The first lane's address and the step to the next; or an address for each lane."""
+        element, (first, step) = formats.memory_type(buffer.dtype), self._line(at)
+        address = self.operand(buffer).at(first, element)
+        if shift is not ex.NO_SHIFT:
+            address = address.at(self.value(shift), element)
+        return address, step if self.lanes > 1 else 0
+
+    def _load(self, buffer: Buffer, at: Expr, shift: Expr, guard: Expr) -> Value:
+        f, element = self.f, formats.memory_type(buffer.dtype)
+        address, step = self._address(buffer, at, shift)
+        allowed = None if guard is ex.TRUE else self.value(guard)
+        is_uniform = address.lanes == 1 and isinstance(step, int) and step == 0
+        if is_uniform and (allowed is None or allowed.lanes == 1):
+            if allowed is not None:
+                blank = f.stack(element)
+                blank.store(f.constant(element, 0))
+                address = allowed.select(address, blank)
+            return formats.from_memory(address.load(element), buffer.dtype)
+        mask = allowed and allowed.splat(self.lanes)
+        mask = mask & self.mask if mask and self.mask else mask or self.mask
+        if isinstance(step, int) or address.lanes > 1:
+            return formats.from_memory(self._fetch(element, address, step, mask), buffer.dtype)
+        raw = f.cell(f.constant(element, 0, self.lanes))
+        for is_adjacent in f.either(step.eq(1)):
+            raw.value = self._fetch(element, address, 1 if is_adjacent else step, mask)
+        return formats.from_memory(raw.value, buffer.dtype)
+
+    def _fetch(self, element: str, address: Value, step: Int, mask: Value | None) -> Value:
+        if address.lanes > 1 or not (isinstance(step, int) and step == 1):
+            address = address.at(self._steps(step), element)
+        return load_lanes(address, element, self.lanes, mask)
+
+    def store(self, store: Store) -> None:
+        dtype, value = store.buffer.dtype, self.value(store.value)
+        if store.adds:
+            value = compute(
+                "add", dtype, self._load(store.buffer, store.at, store.shift, ex.TRUE), value
+            )
+        raw = formats.to_memory(value, dtype).splat(self.lanes)
+        address, step = self._address(store.buffer, store.at, store.shift)
+        if self.lanes > 1 and (address.lanes > 1 or not (isinstance(step, int) and step == 1)):
+            address = address.at(self._steps(step), raw.element)
+        store_lanes(address, raw, self.mask)
+
+
+def first_lanes(f: Function, count: Int, lanes: int) -> Value:
+    """A mask that leaves on the first `count` lanes."""
+    if isinstance(count, int):
+        return f.vector("i1", [lane < count for lane in range(lanes)])
+    return f.vector("i32", range(lanes)) < count.convert("trunc", "i32")
+
+
+def _masked(name: str, data: Value, address: Value, mask: Value | None) -> tuple[str, list[Value]]:
+    f = data.f
+    alignment, every = (
+        f.constant("i32", BITS[data.element] // 8),
+        f.constant("i1", True, data.lanes),
+    )
+    return f"llvm.masked.{name}.{data.suffix}.{address.suffix}", [address, alignment, mask or every]
+
+
+def load_lanes(address: Value, element: str, lanes: int, mask: Value | None) -> Value:
+    """Adjacent elements, or those at a vector of addresses; 0 in the lanes that are off."""
+    if address.lanes == 1 and mask is None:
+        return address.load(element, 0, lanes)
+    blank = address.f.constant(element, 0, lanes)
+    name, args = _masked("load" if address.lanes == 1 else "gather", blank, address, mask)
+    return address.f.call(element, name, *args, blank, lanes=lanes)
+
+
+def store_lanes(address: Value, data: Value, mask: Value | None) -> None:
+    """The inverse of `load_lanes`."""
+    if address.lanes == 1 and mask is None:
+        address.store(data)
+    else:
+        name, args = _masked("store" if address.lanes == 1 else "scatter", data, address, mask)
+        address.f.call("void", name, data, *args)

@@ -1,0 +1,93 @@
+"""Loads the machine code that all programs share: the allocator, the pool and the entry."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from congeal.kernels import threads
+from congeal.kernels.cpu import linker
+from congeal.kernels.cpu.builder import Module
+from congeal.kernels.cpu.entry import write_entry
+from congeal.kernels.cpu.heap import forget_pooled_blocks, write_heap
+from congeal.kernels.cpu.machine import Machine, current_machine
+from congeal.kernels.cpu.pool import forget_workers, write_pool
+
+_NUMPY_FUNCTIONS = {"congeal_new_array": 94, "congeal_set_base": 282}  # places in its C interface
+_METH_FASTCALL = 0x80
+_EXPORTS = [
+    f"congeal_{name}"
+    for names in (
+        "allocate release release_all share reserve",
+        "parallel after_fork",
+        "entry host poll discard_caches",
+    )
+    for name in names.split()
+]
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def support_source(machine: Machine) -> str:
+    """The shared code as LLVM IR."""
+    module = Module()
+    write_heap(module)
+    write_pool(module, machine)
+    write_entry(module)
+    after_fork = module.function("congeal_after_fork", "void")
+    forget_workers(after_fork)
+    forget_pooled_blocks(after_fork)
+    return str(module)
+
+
+def _python_function(name: str, result: Any, *params: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *params)((name, ctypes.pythonapi))
+
+
+class Support:
+    """The shared functions that Python itself calls."""
+
+    def __init__(self) -> None:
+        pointer, instance = ctypes.c_void_p, ctypes.py_object
+        unwrap = _python_function(
+            "PyCapsule_GetPointer", ctypes.POINTER(pointer), instance, pointer
+        )
+        numpy_functions = unwrap(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
+        for name, position in _NUMPY_FUNCTIONS.items():
+            linker.define(name, numpy_functions[position])
+        linker.define("congeal_ndarray", id(np.ndarray))
+        linker.define("congeal_thread_count", ctypes.addressof(threads.thread_count))
+        machine = current_machine()
+        addresses = linker.load(support_source(machine), _EXPORTS, machine, effort=1)
+        found = dict(zip(_EXPORTS, addresses, strict=True))
+        for name, address in found.items():
+            linker.define(name, address)
+        function = ctypes.PYFUNCTYPE
+        os.register_at_fork(after_in_child=function(None)(found["congeal_after_fork"]))
+        self.allocate = function(ctypes.c_int8, pointer, ctypes.c_int64)(found["congeal_allocate"])
+        self.discard_caches = function(None, pointer)(found["congeal_discard_caches"])
+        self._method = _MethodDefinition(b"run", found["congeal_entry"], _METH_FASTCALL)
+        self._new_builtin = _python_function(
+            "PyCFunction_NewEx", instance, pointer, instance, pointer
+        )
+        linker.keep_for_good((self, threads.thread_count))
+
+    def builtin(self, table: np.ndarray) -> Callable[..., tuple[np.ndarray, ...]]:
+        """The entry as a Python function, which keeps `table` alive."""
+        run: Callable[..., Any] = self._new_builtin(ctypes.addressof(self._method), table, None)
+        return run
+
+
+support = functools.cache(Support)

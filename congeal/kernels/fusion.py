@@ -1,0 +1,177 @@
+"""Merges kernels that run over the same positions, and drops the stores that nobody then reads.
+
+One rule gives sibling outputs, whole rows (softmax, layer norm) and the epilogues of products:
+a load of what the earlier kernel stores at the same position becomes the stored expression.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from congeal.kernels import expressions as ex
+from congeal.kernels.expressions import Buffer, Expr, Operand
+from congeal.kernels.layouts import NotStrided, memory_order, regroup
+from congeal.kernels.loops import Loops, Nest, Product
+from congeal.kernels.plan import Assign, Host, Launch, Plan, Step, every_block, every_step
+from congeal.runtime.sizes import Sizes, product
+
+_REACH = 48  # how many steps back a partner may be; it keeps the pass linear
+_MAX_PARTS = 300  # of a merged kernel, beyond which registers and compile time suffer
+_MAX_BUFFERS = 24
+
+
+def fuse(plan: Plan) -> None:
+    """Rewrite the plan's steps in place."""
+    for block in every_block(plan.steps):
+        fused: list[Step] = []
+        for step in block:
+            fused.append(step)
+            position: int | None = len(fused) - 1
+            while position is not None:
+                position = _merge_backwards(fused, position)
+        block[:] = fused
+    _drop_unread_stores(plan)
+
+
+def _writes(step: Step) -> set[Operand]:
+    if isinstance(step, Launch):
+        return set(step.kernel.writes)
+    return {step.target} if isinstance(step, Assign) else set()
+
+
+def _is_check(step: Step) -> bool:
+    return isinstance(step, Host) and step.unless is not None
+
+
+def _merge_backwards(steps: list[Step], position: int) -> int | None:
+    """Merge the step at `position` with an earlier one, and return where the result is."""
+    late = steps[position]
+    if not (isinstance(late, Launch) and isinstance(late.kernel, Loops)) or late.kernel.ordered:
+        return None
+    buffers = {operand for operand in late.operands if isinstance(operand, Buffer)}
+    for start in range(position - 1, max(position - _REACH, 0) - 1, -1):
+        early = steps[start]
+        if not isinstance(early, (Launch, Assign)) and not _is_check(early):
+            break
+        if not isinstance(early, Launch) or buffers.isdisjoint(early.operands):
+            continue
+        if not isinstance(early.kernel, Nest) or getattr(early.kernel, "ordered", 0):
+            continue
+        sides = _split_around(early, steps[start + 1 : position], late)
+        merged = sides and _merged(early.kernel, late.kernel)
+        if sides and merged:
+            steps[start : position + 1] = [*sides[0], Launch(merged), *sides[1]]
+            return start + len(sides[0])
+    return None
+
+
+def _split_around(
+    early: Step, between: list[Step], late: Step
+) -> tuple[list[Step], list[Step]] | None:
+    """The steps that can go before the merged pair and those that must follow, if that works."""
+    before: list[Step] = []
+    after: list[Step] = []
+    written, touched = _writes(early), set(early.operands)
+    needed, changed = set(late.operands), _writes(late)
+    for step in between:
+        writes = _writes(step)
+        if written.isdisjoint(step.operands) and touched.isdisjoint(writes):
+            before.append(step)
+            continue
+        # What follows a check may rely on it, so nothing overtakes one.
+        if _is_check(step) or writes & needed or not changed.isdisjoint(step.operands):
+            return None
+        after.append(step)
+        written |= writes
+        touched.update(step.operands)
+    return before, after
+
+
+def _merged(early: Nest, late: Loops) -> Nest | None:
+    if not late.writes.isdisjoint(early.signature[1]):
+        return None
+    is_sibling = early.writes.isdisjoint(late.signature[1])
+    if is_sibling and (isinstance(early, Product) or bool(_inner(early)) != bool(late.inner)):
+        return None
+    for first, second in _alignments(early, late):
+        stored = {ex.load(store.buffer, store.at): store.value for store in first.stores}
+        loads = [e for e in ex.walk(second.exprs) if e.op == "load" and e.attr in first.writes]
+        if any(load not in stored for load in loads):
+            continue
+        second = second.rewritten(lambda expr, stored=stored: stored.get(expr, expr))  # type: ignore[misc]
+        merged = replace(first, stores=first.stores + second.stores)
+        if isinstance(first, Product) and not _runs_along_columns(second):
+            continue
+        read = set[Buffer]().union(*(expr.buffers for expr in merged.exprs))
+        if len(read) <= _MAX_BUFFERS and sum(1 for _ in ex.walk(merged.exprs)) <= _MAX_PARTS:
+            return merged
+    return None
+
+
+def _inner(kernel: Nest) -> Sizes:
+    return kernel.inner if isinstance(kernel, Loops) else ()
+
+
+def _runs_along_columns(epilogue: Loops) -> bool:
+    rank = len(epilogue.outer)
+    return all(ex.strides_of(store.at, rank)[-1] in (0, 1) for store in epilogue.stores)
+
+
+def _alignments(early: Nest, late: Loops) -> Iterator[tuple[Nest, Loops]]:
+    """The two kernels over the same axes, in each way that their sizes allow."""
+    for candidate in _orders(early, late):
+        with suppress(NotStrided):
+            yield early, _fitted(candidate, early.outer, _inner(early))
+    if isinstance(early, Loops):
+        with suppress(NotStrided):
+            yield _fitted(early, late.outer, late.inner), late
+
+
+def _orders(early: Nest, late: Loops) -> Iterator[Loops]:
+    """`late`; and, if it reads the output of `early` transposed, `late` in the order of that."""
+    yield late
+    loads: list[Expr] = [e for e in ex.walk(late.exprs) if e.op == "load"]
+    feed = next((load for load in loads if load.attr in early.writes), None)
+    if feed is not None and not late.inner:
+        order = memory_order(ex.strides_of(feed.args[0], len(late.outer)))
+        if order != sorted(order):
+            outer = tuple(late.outer[axis] for axis in order)
+            yield late.mapped(outer, (), lambda at, by: (at, [by[axis] for axis in order]))
+
+
+def _fitted(kernel: Loops, outer: Sizes, inner: Sizes) -> Loops:
+    if product(kernel.outer) == product(outer):
+        if not kernel.inner:
+            return replace(kernel.reshaped(outer, ()), inner=inner)
+        if inner and product(kernel.inner) == product(inner):
+            return kernel.reshaped(outer, inner)
+    elif inner and not kernel.inner and product(kernel.outer) == product(outer + inner):
+        spread = kernel.mapped(
+            outer, inner, lambda at, by: (at, regroup(kernel.outer, by, outer + inner))
+        )
+        return replace(spread, stores=tuple(replace(s, per_row=False) for s in spread.stores))
+    raise NotStrided
+
+
+def _drop_unread_stores(plan: Plan) -> None:
+    """Works backwards, so that a kernel that feeds only dropped ones goes too."""
+    needed: set[Operand] = set()
+    changed: dict[Step, Step | None] = {}
+    for step in reversed(list(every_step(plan.steps))):
+        kept: Step | None = step
+        if isinstance(step, Launch) and isinstance(step.kernel, Nest):
+            stores = tuple(
+                store
+                for store in step.kernel.stores
+                if store.buffer in needed or store.buffer.storage != "temporary"
+            )
+            kernel = replace(step.kernel, stores=stores)
+            if isinstance(kernel, Loops):
+                kernel = kernel.coalesced()
+            kept = changed[step] = Launch(kernel) if stores else None
+        if kept is not None:
+            needed.update(kept.operands)
+    for block in every_block(plan.steps):
+        block[:] = [new for step in block if (new := changed.get(step, step)) is not None]

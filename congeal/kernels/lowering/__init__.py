@@ -1,0 +1,65 @@
+"""From a Program to a plan and its kernels. Nothing here knows a back end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+
+from congeal.kernels import expressions as ex
+from congeal.kernels.expressions import Buffer
+from congeal.kernels.fusion import fuse
+from congeal.kernels.layouts import Lazy
+from congeal.kernels.lowering import conditions, control, effects, products  # noqa: F401
+from congeal.kernels.lowering.context import Lowering, Target
+from congeal.kernels.memory import plan_memory
+from congeal.kernels.plan import Assign, Output, Plan, Share
+from congeal.kernels.steady import set_aside_steady_work
+from congeal.runtime.dtypes import int64
+from congeal.runtime.ir import Program, TensorType
+from congeal.runtime.sizes import Size, Sizes, product
+
+__all__ = ["lower_program", "wrong_input"]
+
+
+def lower_program(program: Program, target: Target) -> Plan:
+    """The plan for `program`, fused and with its memory laid out."""
+    lower = Lowering(program, target)
+    _bind_inputs(lower, program)
+    for result in [lower.dense(result) for result in lower.block(program.body)]:
+        buffer = lower.buffer(result.buffer.dtype, result.size, "shared")
+        lower.steps.append(Share(buffer, result.buffer, result.offset))
+        lower.plan.outputs.append(Output(buffer, result.shape))
+    set_aside_steady_work(lower.plan, lower.steady)
+    fuse(lower.plan)
+    plan_memory(lower.plan)
+    return lower.plan
+
+
+def wrong_input(expected: TensorType, dtype: Any, shape: Sizes) -> ValueError:
+    """The error for an argument that does not fit the program."""
+    return ValueError(f"expected {expected}, not {dtype}{list(shape)}")
+
+
+def _reject(expected: TensorType, shape: Sizes, resolve: Callable[[Any], Any], _: Any) -> NoReturn:
+    raise wrong_input(expected, expected.dtype, resolve(shape))
+
+
+def _bind_inputs(lower: Lowering, program: Program) -> None:
+    """The caller has checked dtypes, ranks and constant sizes; the plan checks the others."""
+    shapes = []
+    for position, value in enumerate(program.inputs):
+        own = {symbol.axis: symbol for symbol in value.defined_symbols()}
+        shape: list[Size] = list(value.shape)
+        for axis, size in enumerate(value.shape):
+            extent = ex.make("extent", int64, attr=(position, axis))
+            if axis in own:
+                lower.steps.append(Assign(own[axis], extent))
+            elif not isinstance(size, int):
+                shape[axis] = lower.size(extent)
+        shapes.append(tuple(shape))
+    for position, (value, actual) in enumerate(zip(program.inputs, shapes, strict=True)):
+        fits = conditions.all_of(*map(conditions.equal, actual, value.shape))
+        lower.check(fits, partial(_reject, value.type, actual), sizes=actual)
+        buffer = Buffer(value.dtype, product(value.shape), "input", position=position)
+        lower.bind(value, Lazy.over(buffer, value.shape))

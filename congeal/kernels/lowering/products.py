@@ -1,0 +1,107 @@
+"""Rules for `matmul` and `conv2d`, which are both a sum of products over some depth axes."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from congeal.kernels import expressions as ex
+from congeal.kernels.layouts import Lazy, NotStrided, memory_order, regroup
+from congeal.kernels.loops import Factor, Product, Store, merged_sizes
+from congeal.kernels.lowering import conditions
+from congeal.kernels.lowering.context import Lowering, lowers
+from congeal.kernels.lowering.elements import sliding
+from congeal.kernels.lowering.reductions import reduce
+from congeal.runtime import prims
+from congeal.runtime.dtypes import FLOATS, accumulator
+from congeal.runtime.sizes import Size, Sizes, product
+
+_FEW_ROWS = 8  # up to here, packing the right side for one use costs more than it saves
+
+
+def _is_steady(lower: Lowering, x: Lazy) -> bool:
+    return all(
+        b.storage == "constant" or (b.storage == "input" and b.position in lower.steady)
+        for b in x.expr.buffers
+    )
+
+
+def _factor(x: Lazy, split: int, depth: Sizes) -> Factor:
+    inner = regroup(x.shape[split:], x.strides[split:], depth)
+    return Factor(x.buffer, x.offset, x.strides[:split], inner)
+
+
+def _packed(lower: Lowering, right: Lazy, split: int, panel: int) -> Lazy:
+    """`right` copied so that each panel is contiguous; its column axis now counts panels."""
+    rank, columns = len(right.shape), right.shape[split - 1]
+    panels = lower.blocks_in(columns, panel)
+    after = tuple(panels * panel - columns if axis == split - 1 else 0 for axis in range(rank))
+    padded = right.padded((0,) * rank, after, ex.constant(0, right.expr.dtype))
+    cut = padded.reshaped((*right.shape[: split - 1], panels, panel, *right.shape[split:]))
+    packed = lower.copied(cut.transposed([*range(split), *range(split + 1, rank + 1), split]))
+    return packed.placed(packed.shape[:-1], range(rank))
+
+
+def _contract(lower: Lowering, left: Lazy, right: Lazy, split: int) -> Lazy:
+    """Sum `left * right` over the axes from `split` on. Sizes of 1 broadcast.
+
+    The axis before those holds the columns, and has size 1 in `left`, which is a view.
+    """
+    shape = tuple(b if a == 1 else a for a, b in zip(left.shape, right.shape, strict=True))
+    outer, dtype = shape[:split], left.expr.dtype
+    if 0 in shape:
+        return Lazy(outer, ex.constant(0, dtype))
+    rows = product(a for a, b in zip(outer[:-1], right.shape, strict=False) if b == 1)
+    is_skinny = isinstance(rows, int) and rows <= _FEW_ROWS
+    column_stride: Size = right.strides[split - 1] if right.is_view else 0
+    are_dots = rows == 1 and right.is_view and right.strides[-1] == 1
+    if dtype not in FLOATS or outer[-1] == 1 or are_dots or product(shape[split:]) == 1:
+        terms = ex.apply("multiply", left.expr, lower.reusable(right).expr)
+        return reduce(lower, Lazy(shape, terms), range(split, len(shape)), "add")
+    panel = lower.target.panel_width(dtype)
+    is_packed = column_stride != 1 or not is_skinny or _is_steady(lower, right)
+    if is_packed:
+        right = _packed(lower, right, split, panel)
+    else:
+        steps = tuple(panel if axis == split - 1 else 1 for axis in range(len(shape)))
+        right = right.sliced((0,) * len(shape), right.shape, steps)
+    depth = merged_sizes(shape[split:], [left.strides[split:], right.strides[split:]])
+    out = lower.empty(dtype, outer)
+    store = Store(out.buffer, out.expr.args[0], ex.make("accumulated", dtype))
+    factors = _factor(left, split, depth), _factor(right, split, depth)
+    lower.launch(Product(outer, (store,), depth, *factors, panel, is_packed))
+    return out
+
+
+@lowers(prims.matmul)
+def _matmul(lower: Lowering, a: Lazy, b: Lazy) -> Lazy:
+    shape, dtype = lower.op.output.shape, a.expr.dtype
+    a, b = lower.stored(a.cast(accumulator(dtype))), b.cast(accumulator(dtype))
+    if product(b.shape[:-2]) == 1:
+        with suppress(NotStrided):  # one tall matrix has simpler indices than a batch
+            a, b = a.reshaped((product(a.shape[:-1]), a.shape[-1])), b.reshaped(b.shape[-2:])
+    rank = max(len(a.shape), len(b.shape))
+    a, b = (x.stretched((1,) * (rank - len(x.shape)) + x.shape) for x in (a, b))
+    left = a.placed((*a.shape[:-1], 1, a.shape[-1]), [*range(rank - 1), None, rank - 1])
+    right = b.placed(
+        (*b.shape[:-2], 1, b.shape[-1], b.shape[-2]), [*range(rank - 2), None, rank - 1, rank - 2]
+    )
+    return lower.reshaped(_contract(lower, left, right, rank), shape).cast(dtype)
+
+
+@lowers(prims.conv2d)
+def _conv2d(
+    lower: Lowering, x: Lazy, w: Lazy, stride: Sizes, dilation: Sizes, groups: int, count: Sizes
+) -> Lazy:
+    """The filters are the columns, so the result has its channels last in memory."""
+    dtype, kernel = x.expr.dtype, w.shape[2:]
+    lower.require(conditions.windows_fit(x.shape[2:], kernel, stride, dilation, count))
+    batch, channels, share = x.shape[0], w.shape[1], int(w.shape[0]) // groups  # type: ignore[arg-type]
+    x = lower.stored(x.cast(accumulator(dtype)))
+    patches = sliding(x, kernel, stride, dilation, count)
+    patches = patches.reshaped((batch, groups, 1, channels, *count, *kernel))
+    patches = patches.transposed([0, 4, 5, 1, 2, 3, 6, 7])
+    filters = w.cast(accumulator(dtype)).reshaped((1, 1, 1, groups, share, channels, *kernel))
+    order = [*range(5), *(5 + axis for axis in memory_order(patches.strides[5:]))]
+    out = _contract(lower, patches.transposed(order), filters.transposed(order), 5)
+    out = lower.reshaped(out, (batch, *count, w.shape[0]))
+    return out.transposed([0, 3, 1, 2]).cast(dtype)

@@ -1,0 +1,130 @@
+"""Rules for reductions, scans and sorting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from congeal.kernels import expressions as ex
+from congeal.kernels.expressions import Expr
+from congeal.kernels.layouts import Lazy
+from congeal.kernels.loops import Loops, Sort, Store
+from congeal.kernels.lowering import conditions
+from congeal.kernels.lowering.context import Lowering, is_scalar, lowers
+from congeal.runtime import prims
+from congeal.runtime.dtypes import FLOATS, accumulator, float64, int32, int64
+from congeal.runtime.sizes import product
+
+_COMBINERS = {
+    prims.reduce_sum: "add",
+    prims.reduce_prod: "multiply",
+    prims.reduce_max: "maximum",
+    prims.reduce_min: "minimum",
+    prims.reduce_any: "maximum",
+    prims.reduce_all: "minimum",
+    prims.cumsum: "add",
+    prims.cumprod: "multiply",
+}
+_LONG_ROW = 1 << 16  # from here on, a few rows are cut into pieces that threads can share
+
+
+def _per_row(
+    lower: Lowering, x: Lazy, axes: Sequence[int], formula: Callable[[Expr, int], Expr]
+) -> Lazy:
+    """Store `formula(element, number of outer axes)` for each position of the axes that remain."""
+    order = x.preferred_order()
+    kept = [axis for axis in order if axis not in axes]
+    rows = x.transposed(kept + [axis for axis in order if axis in axes])
+    outer, inner = rows.shape[: len(kept)], rows.shape[len(kept) :]
+    value = formula(rows.expr, len(kept))
+    out = lower.empty(value.dtype, outer)
+    lower.launch(Loops(outer, (Store(out.buffer, out.expr.args[0], value),), inner))
+    return out.restored([sorted(kept).index(axis) for axis in kept])
+
+
+def _combined(how: str, element: Expr, outer: int) -> Expr:
+    return ex.make("reduce", element.dtype, element, attr=(how, outer))
+
+
+def reduce(lower: Lowering, x: Lazy, axes: Sequence[int], how: str) -> Lazy:
+    """Combine the elements along `axes` with an elementwise primitive."""
+    kept = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
+    if is_scalar(tuple(x.shape[axis] for axis in axes)):
+        return x.reshaped(kept)
+    if isinstance(x.size, int) and x.size >= _LONG_ROW and product(kept) in range(1, 4):
+        axis = next(a for a in x.preferred_order() if a in axes and x.shape[a] != 1)
+        length = int(x.shape[axis])  # type: ignore[arg-type]
+        if pieces := next((n for n in range(32, 1, -1) if length % n == 0), 0):
+            split = x.reshaped((*x.shape[:axis], pieces, length // pieces, *x.shape[axis + 1 :]))
+            parts = reduce(lower, split, [a + (a >= axis) for a in axes], how)
+            return reduce(lower, parts, [sum(a not in axes for a in range(axis))], how)
+    return _per_row(lower, x, axes, lambda element, outer: _combined(how, element, outer))
+
+
+def _require_elements(lower: Lowering, x: Lazy, axes: Sequence[int]) -> None:
+    lower.require(*(conditions.at_most(1, x.shape[axis]) for axis in axes))
+
+
+@lowers(*(primitive for primitive in _COMBINERS if primitive.kind == "reduction"))
+def _reduction(lower: Lowering, x: Lazy, axes: tuple[int, ...]) -> Lazy:
+    primitive, dtype = lower.op.primitive, x.expr.dtype
+    if primitive in (prims.reduce_max, prims.reduce_min):
+        _require_elements(lower, x, axes)
+    return reduce(lower, x.cast(accumulator(dtype)), axes, _COMBINERS[primitive]).cast(dtype)
+
+
+@lowers(prims.argmax, prims.argmin)
+def _position(lower: Lowering, x: Lazy, axis: int) -> Lazy:
+    """Finds the extreme, and then the first place that has it: both passes are plain vectors."""
+    _require_elements(lower, x, [axis])
+    how = "maximum" if lower.op.primitive is prims.argmax else "minimum"
+    length = x.shape[axis]
+    counter = int32 if isinstance(length, int) and length < 2**31 else int64
+
+    def first_extreme(element: Expr, outer: int) -> Expr:
+        hit = ex.apply("equal", element, _combined(how, element, outer))
+        if element.dtype in FLOATS:
+            hit = ex.apply("bit_or", hit, ex.apply("not_equal", element, element))
+        position = ex.cast(ex.index(0) if length == 1 else ex.along(outer), counter)
+        last = ex.cast(ex.index(length - 1), counter)
+        return ex.cast(_combined("minimum", ex.apply("where", hit, position, last), outer), int64)
+
+    return _per_row(lower, x.cast(accumulator(x.expr.dtype)), [axis], first_extreme)
+
+
+def _last(x: Lazy, axis: int) -> list[int]:
+    return [other for other in range(len(x.shape)) if other != axis] + [axis]
+
+
+@lowers(prims.cumsum, prims.cumprod)
+def _scan(lower: Lowering, x: Lazy, axis: int) -> Lazy:
+    dtype, order = x.expr.dtype, _last(x, axis)
+    out, rows = lower.empty(dtype, x.shape), x.cast(accumulator(dtype)).transposed(order)
+    attr = (_COMBINERS[lower.op.primitive], len(order) - 1)
+    running = ex.cast(ex.make("scan", rows.expr.dtype, rows.expr, attr=attr), dtype)
+    store = Store(out.buffer, out.transposed(order).expr.args[0], running, per_row=False)
+    lower.launch(Loops(rows.shape[:-1], (store,), rows.shape[-1:], ordered=1))
+    return out
+
+
+def _sort_key(element: Expr) -> Expr:
+    """An int64 that orders as the element does, with one zero, and NaN above infinity."""
+    if element.dtype not in FLOATS:
+        return ex.cast(element, int64)
+    wide, top = ex.cast(element, float64), ex.constant(np.iinfo(int64).max, int64)
+    magnitude = ex.make("bits", int64, ex.apply("abs", wide))
+    is_negative = ex.apply("less", wide, ex.constant(0, float64))
+    signed = ex.apply("where", is_negative, ex.apply("neg", magnitude), magnitude)
+    return ex.apply("where", ex.apply("equal", wide, wide), signed, top)
+
+
+@lowers(prims.argsort)
+def _argsort(lower: Lowering, x: Lazy, axis: int, descending: bool) -> Lazy:
+    order = _last(x, axis)
+    rows = x.transposed(order)
+    key = _sort_key(rows.expr)
+    keys = lower.copied(Lazy(rows.shape, ex.apply("bit_not", key) if descending else key))
+    out, spare = lower.empty(int64, rows.shape), lower.buffer(int64, 3 * rows.size)
+    lower.launch(Sort(product(rows.shape[:-1]), rows.shape[-1], keys.buffer, out.buffer, spare))
+    return out.restored(order)

@@ -1,0 +1,114 @@
+"""Rules for primitives that change part of a tensor, in place when nothing else refers to it.
+
+Whether anything does is a reference count's answer at run time, so the rules are right whatever
+they guess; the guesses only decide whether the count is 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from congeal.kernels import expressions as ex
+from congeal.kernels.layouts import Lazy, pitched_strides
+from congeal.kernels.loops import Loops, Store
+from congeal.kernels.lowering import conditions
+from congeal.kernels.lowering.context import Lowering, lowers
+from congeal.kernels.lowering.elements import sliding
+from congeal.kernels.lowering.selection import checked_positions, picked
+from congeal.kernels.plan import Reserve, Share
+from congeal.runtime import prims
+from congeal.runtime.dtypes import accumulator
+from congeal.runtime.prims.rules import replace_at
+from congeal.runtime.sizes import Size, Sizes, Symbol, product
+
+IN_PLACE = (prims.concat, prims.update_slice, prims.scatter)
+
+
+def _can_take_over(x: Lazy, axis: int = 0) -> bool:
+    return x.pitch(axis) is not None and x.buffer.storage in ("temporary", "shared")
+
+
+def free_from_readers(lower: Lowering, x: Lazy) -> None:
+    """Copy out the parts of `x` that are needed later, which would keep all of it alive."""
+    if not lower.repeats or not x.is_view:
+        return
+    readers = [v for v in lower.needed_later() if x.buffer in lower.values[v].expr.buffers]
+    if not any(
+        lower.values[reader].expr is x.expr and reader.shape == x.shape for reader in readers
+    ):
+        for reader in readers:
+            lower.values[reader] = lower.copied(lower.values[reader])
+
+
+def _taken_over(
+    lower: Lowering, x: Lazy, axis: int, length: Size, others: Sequence[Lazy]
+) -> tuple[Lazy, list[Lazy]]:
+    """A writable view that starts with `x` and is `length` long on `axis`; and the other inputs."""
+    apart = [lower.copied(y) if x.buffer in y.expr.buffers else y for y in others]
+    free_from_readers(lower, x)
+    shape, pitch = replace_at(x.shape, axis, length), x.pitch(axis)
+    assert pitch is not None
+    buffer, new_pitch = lower.buffer(x.buffer.dtype, product(shape), "shared"), Symbol()
+    used, needed = product(x.shape[axis:]), product(shape[axis:])
+    lower.steps.append(Share(buffer, x.buffer, x.offset))
+    lower.steps.append(Reserve(buffer, product(shape[:axis]), pitch, used, needed, new_pitch))
+    return Lazy.over(buffer, shape, pitched_strides(shape, axis, new_pitch.size)), apart
+
+
+def _writable(lower: Lowering, x: Lazy, *others: Lazy) -> tuple[Lazy, list[Lazy]]:
+    if x.shape and _can_take_over(x):
+        return _taken_over(lower, x, 0, x.shape[0], others)
+    return lower.copied(x), list(others)
+
+
+@lowers(prims.update_slice)
+def _update_slice(lower: Lowering, x: Lazy, new: Lazy, starts: Sizes, steps: Sizes) -> Lazy:
+    lower.require(conditions.in_window(x.shape, starts, new.shape, steps))
+    out, (new,) = _writable(lower, x, new)
+    lower.write(out.sliced(starts, new.shape, steps), new)
+    return out
+
+
+@lowers(prims.concat)
+def _concat(lower: Lowering, *parts: Lazy, axis: int) -> Lazy:
+    shape, first = lower.op.output.shape, parts[0]
+    start = first.shape[axis]
+    if lower.repeats and not isinstance(start, int) and _can_take_over(first, axis):
+        out, rest = _taken_over(lower, first, axis, shape[axis], parts[1:])
+    else:
+        out, rest, start = lower.empty(first.expr.dtype, shape), list(parts), 0
+    for part in rest:
+        starts = replace_at((0,) * len(shape), axis, start)
+        lower.write(out.sliced(starts, part.shape, (1,) * len(shape)), part)
+        start = start + part.shape[axis]
+    return out
+
+
+@lowers(prims.scatter)
+def _scatter(lower: Lowering, x: Lazy, index: Lazy, new: Lazy, axis: int, add: bool) -> Lazy:
+    positions = checked_positions(lower, index, x.shape[axis])
+    if 0 in new.shape:
+        return x
+    out, (positions, new) = _writable(lower, x, positions, new)
+    along = range(axis, axis + len(positions.shape))
+    order = [other for other in range(len(new.shape)) if other not in along] + list(along)
+    at, shift, _ = picked(out, positions, axis).transposed(order).expr.args
+    new, split = new.transposed(order), len(order) - len(along)
+    store = Store(out.buffer, at, new.expr, per_row=False, shift=shift, adds=add)
+    inner = new.shape[split:] or (1,)
+    lower.launch(Loops(new.shape[:split], (store,), inner, ordered=len(inner)))
+    return out
+
+
+@lowers(prims.fold)
+def _fold(lower: Lowering, x: Lazy, stride: Sizes, dilation: Sizes, area: Sizes) -> Lazy:
+    batch, count, kernel = x.shape[:-4], x.shape[-4:-2], x.shape[-2:]
+    lower.require(conditions.windows_fit(area, kernel, stride, dilation, count))
+    wide, rank = accumulator(x.expr.dtype), len(x.shape)
+    out = lower.copied(Lazy(batch + area, ex.constant(0, wide)))
+    # One offset within the windows at a time: its positions are distinct, so they may be a vector.
+    order = [*range(rank - 4), rank - 2, rank - 1, rank - 4, rank - 3]
+    at = sliding(out, kernel, stride, dilation, count).transposed(order).expr.args[0]
+    store = Store(out.buffer, at, x.cast(wide).transposed(order).expr, per_row=False, adds=True)
+    lower.launch(Loops(batch, (store,), kernel + count, ordered=2))
+    return out.cast(x.expr.dtype)

@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+import scipy.special
+
+from congeal.kernels.cpu.program import compile_for_cpu
+from congeal.runtime import dtypes, prims
+from congeal.runtime.ir import TensorType, Value
+from congeal.runtime.primitive import PRIMITIVES
+from tests.kernels.comparing import check, check_dynamic, check_static, trace
+
+DTYPES = sorted(dtypes.ALL, key=str)
+ELEMENTWISE = [p for p in PRIMITIVES.values() if p.kind == "elementwise"]
+ELEMENTWISE = [p for p in ELEMENTWISE if p not in (prims.cast, prims.wrap_index)]
+
+
+def edges(dtype):
+    if dtype in dtypes.FLOATS:
+        numbers = [0, -0.0, 1, -1, 0.5, 2.5, -3.5, 7, 1e-6, 0.3, 300.7, -7e4, 3e9, -1e19]
+        with np.errstate(over="ignore"):
+            return np.array([*numbers, np.inf, -np.inf, np.nan]).astype(dtype)
+    if dtype == bool:
+        return np.array([False, True, True])
+    limits = np.iinfo(dtype)
+    return np.array([0, 1, -1, 2, -3, 7, 8, 63, 64, limits.min, limits.max]).astype(dtype)
+
+
+def accepts(primitive, dtype, count):
+    try:
+        primitive.infer(*[Value(TensorType(dtype, ()), None)] * count)
+    except TypeError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_every_primitive_on_every_pair_of_edge_values(dtype):
+    def everything(x, y):
+        unary = [p(x) for p in ELEMENTWISE if accepts(p, dtype, 1)]
+        binary = [p(x, y) for p in ELEMENTWISE if accepts(p, dtype, 2)]
+        return [*unary, *binary, prims.where(prims.less(x, y), x, y)]
+
+    values = edges(dtype)
+    check_static(everything, np.repeat(values, len(values)), np.tile(values, len(values)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "bool"])
+def test_scalars_are_computed_like_vectors(dtype):
+    dtype = np.dtype(dtype)
+    binary = [p for p in ELEMENTWISE if accepts(p, dtype, 2)]
+    program = trace(lambda x, y: [p(x, y) for p in binary], (dtype, ()), (dtype, ()))
+    pairs = [(np.array(a), np.array(b)) for a in edges(dtype) for b in edges(dtype)]
+    # NumPy takes a scalar power of 0.5 as a square root, which differs at minus infinity.
+    check(program, *[pair for pair in pairs if pair != (-np.inf, 0.5)])
+
+
+@pytest.mark.parametrize("source", DTYPES, ids=str)
+def test_every_cast(source):
+    values = np.resize(edges(source), 32)
+    check_static(lambda x: [prims.cast(x, dtype=target) for target in DTYPES], values)
+
+
+@pytest.mark.parametrize("half", [dtypes.float16, dtypes.bfloat16], ids=str)
+def test_halves_round_exactly(half):
+    with np.errstate(all="ignore"):
+        every = np.arange(2**16, dtype=np.uint16).view(half)
+        wide = every.astype(np.float64)
+        ties = (wide + np.roll(wide, 1)) / 2
+        near = np.concatenate([ties, ties * (1 + 1e-12), ties * (1 - 1e-12)])
+        program = trace(
+            lambda x, y: [prims.cast(x, dtype=dtypes.float64), prims.cast(y, dtype=half)],
+            every,
+            near,
+        )
+        widened, narrowed = compile_for_cpu(program)(every, near)
+        np.testing.assert_array_equal(widened, wide)
+        np.testing.assert_array_equal(narrowed.astype(float), near.astype(half).astype(float))
+
+
+@pytest.mark.parametrize(
+    ("primitive", "exact"),
+    [
+        (prims.exp, np.exp),
+        (prims.log, np.log),
+        (prims.tanh, np.tanh),
+        (prims.erf, scipy.special.erf),
+        (prims.sigmoid, scipy.special.expit),
+    ],
+    ids=lambda p: getattr(p, "name", ""),
+)
+def test_polynomials_are_within_three_ulp_across_all_floats(primitive, exact):
+    x = np.arange(0, 2**32, 4099, dtype=np.uint64).astype(np.uint32).view(np.float32)
+    (got,) = compile_for_cpu(trace(primitive, x))(x)
+    with np.errstate(all="ignore"):
+        wanted = exact(x.astype(np.float64))
+        nearest = wanted.astype(np.float32)
+        is_finite = np.isfinite(nearest)
+        # A sigmoid that is subnormal may be flushed, as 1 / (1 + exp(-x)) does eagerly.
+        unit = np.maximum(np.spacing(np.abs(nearest)), 2e-38 if primitive is prims.sigmoid else 0)
+        assert (np.abs(got - wanted) / unit)[is_finite].max() <= 3
+    np.testing.assert_array_equal(got[~is_finite], nearest[~is_finite])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "float64"])
+def test_dynamic_sizes_broadcast_or_fail_as_the_interpreter_does(dtype):
+    pairs = [(0, 0), (1, 1), (1, 0), (7, 7), (1, 9), (33, 1), (5000, 5000), (3, 4)]
+    sizes = [{"a": a, "b": b, "n": n} for a, b in pairs for n in (0, 1, 30)]
+    check_dynamic(lambda x, y: x * y + x, [(dtype, ("n", "a")), (dtype, ("b",))], sizes)
