@@ -122,6 +122,8 @@ def _assume(op: Op, x: Value, shape: Sizes, operation: str) -> Iterator[Conditio
 
 
 def _reshape(op: Op, x: Value, shape: Sizes) -> Iterator[Condition]:
+    if shape == x.shape:  # common, as a clone; and products of sizes are slow
+        return
     yield _not_negative("reshape", shape, x.shape)
     message = "reshape: cannot turn the shape {} into {}"
     yield Condition(

@@ -66,7 +66,8 @@ class Poly:
         if len(self.terms) * len(terms_of(other)) > _MAX_PRODUCT_TERMS:
             raise ValueError("a product of dynamic sizes has too many terms")
         pairs = itertools.product(self.terms, terms_of(other))
-        return collect((tuple(sorted(m + n)), a * b) for (m, a), (n, b) in pairs)
+        terms = [(tuple(sorted(m + n)), a * b) for (m, a), (n, b) in pairs]
+        return Poly((terms[0],)) if len(terms) == 1 and terms[0][1] else collect(terms)
 
     __radd__ = __add__
     __rmul__ = __mul__

@@ -40,7 +40,7 @@ def broadcast_sizes(name: str, shapes: Sequence[Sizes]) -> Sizes:
 
 def provably_differ(a: Size, b: Size) -> bool:
     """Whether two sizes are unequal whatever the symbols are."""
-    difference = a - b
+    difference = 0 if a == b else a - b
     return type(difference) is int and difference != 0
 
 

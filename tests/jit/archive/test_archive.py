@@ -90,6 +90,7 @@ def test_every_primitive_comes_back(path):
             prims.random(key, shape=(3,), dtype=dtypes.float64),
             prims.scatter(key, prims.iota(size=2), key, axis=0, add=True),
             prims.wrap_index(k, size=5),
+            prims.assume(key, shape=(2,), operation="test"),
         ]
         attributes = [{}, {"axis": 0}, {"axes": (0,)}, {"axis": 0, "descending": True}]
         skipped = prims.cast, prims.constant, prims.iota, prims.size_value, prims.wrap_index
