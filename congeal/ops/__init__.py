@@ -24,9 +24,11 @@ from congeal.ops.arithmetic import *  # noqa: F403
 from congeal.ops.creation import *  # noqa: F403
 from congeal.ops.diagonals import *  # noqa: F403
 from congeal.ops.einstein import *  # noqa: F403
+from congeal.ops.elimination import inverse
 from congeal.ops.gathering import *  # noqa: F403
 from congeal.ops.joining import *  # noqa: F403
 from congeal.ops.logic import *  # noqa: F403
+from congeal.ops.norms import norm
 from congeal.ops.products import *  # noqa: F403
 from congeal.ops.random import *  # noqa: F403
 from congeal.ops.rearranging import *  # noqa: F403
@@ -39,7 +41,7 @@ from congeal.ops.unary import *  # noqa: F403
 
 in_place.add_in_place_forms()
 
-__all__: list[str] = []
+__all__ = ["inverse", "norm"]
 __all__ += arithmetic.__all__
 __all__ += creation.__all__
 __all__ += diagonals.__all__

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from congeal.ops.arguments import Name, Out, agree, fresh, into, number
-from congeal.ops.declaration import function, named, operation
+from congeal.ops.declaration import named, operation
 from congeal.runtime import dtypes, operators, prims
 from congeal.runtime.creation import as_tensor, unify
 from congeal.runtime.numbers import convert, require
@@ -17,8 +17,8 @@ from congeal.runtime.state import state
 from congeal.runtime.tensor import Tensor
 
 __all__ = [
-    "add", "add_n", "atan2", "clip", "divide", "floor_divide", "lerp", "maximum", "minimum", "mod",
-    "multiply", "pow", "remainder", "scale", "subtract",
+    "add", "add_n", "atan2", "clip", "divide", "floor_divide", "floor_mod", "lerp", "maximum",
+    "minimum", "mod", "multiply", "pow", "remainder", "scale", "subtract",
 ]  # fmt: skip
 
 _add, _subtract, _multiply = map(promoting, (prims.add, prims.subtract, prims.multiply))
@@ -51,6 +51,7 @@ multiply = binary("multiply", _multiply, "`x * y`.")
 floor_divide = binary("floor_divide", promoting(prims.floor_divide), "`x // y`, rounding down.")
 remainder = binary("remainder", promoting(prims.remainder), "`x % y`, with the sign of `y`.")
 mod = binary("mod", promoting(prims.remainder), "Another name for `remainder`.")
+floor_mod = binary("floor_mod", promoting(prims.remainder), "Another name for `remainder`.")
 pow = binary("pow", operators.power, "`x ** y`.")
 maximum = binary("maximum", _sharing_ties(prims.maximum), "The larger of each pair; NaN wins.")
 minimum = binary("minimum", _sharing_ties(prims.minimum), "The smaller of each pair; NaN wins.")
@@ -145,7 +146,7 @@ def scale(
     return result if act is None else _ACTIVATIONS[act](result)
 
 
-@function
+@operation
 def add_n(inputs: Tensor | Sequence[Tensor], name: Name = None) -> Tensor:
     """The sum of tensors of one shape."""
     terms = [inputs] if isinstance(inputs, Tensor) else [as_tensor(x) for x in inputs]

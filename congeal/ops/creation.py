@@ -226,10 +226,14 @@ def assign(x: Any, output: Out = None) -> Tensor:
     if isinstance(x, Tensor):
         return into(output, views.clone(x))
     values = [x] if isinstance(x, (int, float, np.generic)) else x
-    result = to_tensor(values)
-    if result.dtype in dtypes.FLOATS and not isinstance(x, (np.ndarray, np.generic)):
-        result = to_tensor(values, dtypes.float64)  # as in Paddle, which goes through NumPy
-    return into(output, result)
+    return into(output, to_tensor(values, dtypes.float64 if _has_python_float(x) else None))
+
+
+def _has_python_float(data: Any) -> bool:
+    """Paddle's `assign` goes through NumPy, so these stay 64 bits wide."""
+    if isinstance(data, (list, tuple)):
+        return any(map(_has_python_float, data))
+    return isinstance(data, float)
 
 
 @operation

@@ -85,6 +85,12 @@ def inv(x: Tensor, name: Name = None) -> Tensor:
 
 
 @operation
+def inverse(x: Tensor, name: Name = None) -> Tensor:
+    """Another name for `linalg.inv`."""
+    return inv(x)
+
+
+@operation
 def cholesky(x: Tensor, upper: bool = False, name: Name = None) -> Tensor:
     """The triangular `L` for which `L @ L.T` is the positive definite `x`; `L.T` if `upper`.
 

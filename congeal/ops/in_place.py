@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -29,6 +29,15 @@ def add_in_place_forms() -> None:
     """Give Tensor each method `name_`, which writes the result of `name` over the tensor."""
     for name in _IN_PLACE.split():
         _add_in_place_form(getattr(Tensor, name))
+    for name in ("cast", "flatten", "reshape", "squeeze", "t", "transpose", "unsqueeze"):
+        setattr(Tensor, f"{name}_", functools.partialmethod(_refuse_to_retype, name))
+
+
+def _refuse_to_retype(x: Tensor, name: str, /, *_: Any, **__: Any) -> NoReturn:
+    raise NotImplementedError(
+        f"{name}_: a tensor keeps its shape and dtype, on which its views and compiled programs "
+        f"rely; write `x = x.{name}(...)`"
+    )
 
 
 def _add_in_place_form(function: Callable[..., Tensor]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from congeal.ops.arguments import Name, Out, agree, axes_of, axis_of, check_rank, integers, into
-from congeal.ops.declaration import function, operation
+from congeal.ops.declaration import operation
 from congeal.ops.layout import window
 from congeal.runtime import creation, prims, views
 from congeal.runtime.creation import unify
@@ -26,7 +26,7 @@ def _parts(label: str, x: Sequence[Tensor]) -> list[Tensor]:
     return parts if len({part.dtype for part in parts}) == 1 else unify(*parts)
 
 
-@function
+@operation
 def concat(x: Sequence[Tensor], axis: Any = 0, name: Name = None, *, out: Out = None) -> Tensor:
     """Join tensors along an axis that they have."""
     parts = _parts("concat", x)
@@ -34,7 +34,7 @@ def concat(x: Sequence[Tensor], axis: Any = 0, name: Name = None, *, out: Out = 
     return into(out, prims.concat(*parts, axis=axis_of("concat", parts[0], axis)))
 
 
-@function
+@operation
 def stack(x: Sequence[Tensor], axis: Any = 0, name: Name = None, *, out: Out = None) -> Tensor:
     """Join tensors of one shape along a new axis."""
     first, *rest = parts = _parts("stack", x)

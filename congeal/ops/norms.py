@@ -99,8 +99,8 @@ def norm(
 ) -> Tensor:
     """A vector norm along one axis or over all elements, or a matrix norm over two axes.
 
-    For a matrix, `p` is "fro", "nuc", 1, 2 or infinity, or a negative of those numbers. The default
-    is the root of the sum of squares. Of "nuc", 2 and -2, only first derivatives are exact.
+    For a matrix, `p` is "fro", "nuc", 1, 2 or infinity, or a negative of those numbers; of "nuc", 2
+    and -2, only first derivatives are exact. As in Paddle, the default is 2 even for a matrix.
     """
     x = as_float(cast(x, dtype_or(dtype, x.dtype)))
     axes = tuple(range(x.ndim)) if axis is None else axes_of("norm", x, axis)
@@ -109,8 +109,9 @@ def norm(
         isinstance(p, str) and p != "fro" and not is_matrix
     ):
         raise ValueError(f"norm: p={p!r} does not go with axes {list(axes)} of {list(x.sizes)}")
-    if p in (None, "fro") or not is_matrix:
-        result = _vector_norm(widened(x), 2 if p in (None, "fro") else p, tuple(sorted(axes)))
+    order = 2 if p in (None, "fro") else p
+    if is_matrix and p != "fro":
+        result = _matrix_norm(widened(x), order, axes)
     else:
-        result = _matrix_norm(widened(x), p, axes)
+        result = _vector_norm(widened(x), order, tuple(sorted(axes)))
     return into(out, cast(kept(result, x, axes) if keepdim else result, x.dtype))

@@ -23,7 +23,7 @@ __all__ = [
 Axes = tuple[int, ...]
 
 _EVERY_AXIS = [tuple(range(ndim)) for ndim in range(65)]  # NumPy allows 64
-_SUMMED_AS_INT64 = frozenset({dtypes.bool_, dtypes.int8, dtypes.int16, dtypes.int32})
+_SUMMED_AS_INT64 = frozenset({dtypes.bool_, dtypes.int32})
 
 
 def reduced_axes(label: str, x: Tensor, axis: Any) -> Axes:
@@ -84,7 +84,7 @@ def sum(
     *,
     out: Out = None,
 ) -> Tensor:
-    """The sum, formed in `dtype`; by default bools and signed integers add up as int64."""
+    """The sum, formed in `dtype`; by default that of `x`, but int64 for bool and int32."""
     axes = reduced_axes("sum", x, axis)
     if dtype is not None or x._data.dtype in _SUMMED_AS_INT64:
         x = cast(x, dtype_or(dtype, dtypes.int64))

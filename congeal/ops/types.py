@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from congeal.ops.arguments import fresh
-from congeal.ops.declaration import function, operation
+from congeal.ops.declaration import operation
 from congeal.runtime import creation, dtypes
 from congeal.runtime.tensor import Tensor
 
@@ -75,7 +75,7 @@ def set_default_dtype(d: Any) -> None:
     dtypes.set_default_float(d)
 
 
-@function
+@operation
 def is_tensor(x: Any) -> bool:
     """Whether `x` is a Tensor."""
     return isinstance(x, Tensor)

@@ -193,13 +193,13 @@ def _fitted(value: Any, dtype: dtypes.DType, shape: Sizes) -> Tensor:
 
 def _plain_view(x: Tensor, index: Any) -> Tensor | None:
     """An eager index of ints and slices, ten times faster than `_select`; None for any other."""
-    array, base = x._read(), x._root()
+    array = x._read()
     items = index if type(index) is tuple else (index,)
     lengths, rest = array.shape, array.ndim - len(items)
-    if rest < 0 or base._external or not x._follows_base:
+    if rest < 0 or x._root()._external:
         return None
     starts, sizes, steps = [0] * array.ndim, list(lengths), [1] * array.ndim
-    contiguous, has_range = x._contiguous, False
+    contiguous, has_range = True, False
     for axis, item in enumerate(items):
         if type(item) is int and -lengths[axis] <= item < lengths[axis]:
             starts[axis], sizes[axis] = item % lengths[axis], 1
@@ -218,10 +218,8 @@ def _plain_view(x: Tensor, index: Any) -> Tensor | None:
         cut = wrap(out._data.reshape(sizes))
         tape.record(prims.slice, (x,), window, cut)
         tape.record(prims.reshape, (cut,), shape, out)
-    out._base, out._version = base, base._version
-    out._path = (*x._path, Step(prims.slice, window), Step(prims.reshape, shape))
-    out._contiguous, out._follows_base = contiguous, follows
-    return out
+    path = Step(prims.slice, window), Step(prims.reshape, shape)
+    return views.tie(out, x, path, contiguous, follows)
 
 
 @method

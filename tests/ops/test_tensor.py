@@ -132,7 +132,7 @@ def test_dtypes_of_results():
         ],
         "float32": [small * 0.5, small / small, small.sqrt(), cg.full([1], 1), cg.arange(2.0)],
         "int8": [small + 1, small.prod(), small.clip(0, 3), small.scale(2.0)],
-        "int64": [small.sum(), small.cumsum(), cg.arange(2), (small > 0).sum()],
+        "int64": [small.sum(dtype="int32").sum(), small.cumsum(), cg.arange(2), (small > 0).sum()],
         "uint16": [cg.full([1], 65535, cg.uint16)],
         "bool": [cg.full([1], True), small.astype(cg.bool)],
     }
