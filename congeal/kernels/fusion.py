@@ -57,7 +57,7 @@ def _merge_backwards(steps: list[Step], position: int) -> int | None:
             break
         if not isinstance(early, Launch) or buffers.isdisjoint(early.operands):
             continue
-        if not isinstance(early.kernel, Nest) or getattr(early.kernel, "ordered", 0):
+        if not isinstance(early.kernel, Nest) or _is_ordered(early.kernel):
             continue
         sides = _split_around(early, steps[start + 1 : position], late)
         merged = sides and _merged(early.kernel, late.kernel)
@@ -108,6 +108,10 @@ def _merged(early: Nest, late: Loops) -> Nest | None:
         if len(read) <= _MAX_BUFFERS and sum(1 for _ in ex.walk(merged.exprs)) <= _MAX_PARTS:
             return merged
     return None
+
+
+def _is_ordered(kernel: Nest) -> bool:
+    return isinstance(kernel, Loops) and kernel.ordered > 0
 
 
 def _inner(kernel: Nest) -> Sizes:

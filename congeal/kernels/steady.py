@@ -18,7 +18,7 @@ def set_aside_steady_work(plan: Plan, steady: Collection[int]) -> None:
     writers = Counter(b for step in steps if isinstance(step, Launch) for b in step.kernel.writes)
     handed_on = {step.source for step in steps if isinstance(step, Share)}
     positions: dict[Any, int] = {}
-    moved, watched = set(), set()
+    moved, watched = set(), set[int]()
 
     def is_fixed(operand: Any) -> bool:
         if not isinstance(operand, Buffer):

@@ -30,7 +30,7 @@ def sample(dtype, *shape, seed=0):
     if dtype in dtypes.FLOATS:
         return np.array(rng.standard_normal(shape)).astype(dtype)
     return np.array(
-        rng.integers(0, 2, shape) if dtype == bool else rng.integers(-9, 10, shape)
+        rng.integers(0, 2, shape) if dtype == dtypes.bool_ else rng.integers(-9, 10, shape)
     ).astype(dtype)
 
 

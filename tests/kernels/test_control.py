@@ -52,10 +52,9 @@ def append_columns(x, n):
 
 def append_in_a_branch(x, n):
     def body(i, *lists):
-        longer = lambda: [
-            prims.concat(lists[0], x[:1], axis=0),
-            prims.concat(lists[1], x[:, :1], axis=1),
-        ]
+        def longer():
+            return [prims.concat(lists[0], x[:1], axis=0), prims.concat(lists[1], x[:, :1], axis=1)]
+
         return cond(i % 3 == 0, lambda: lists, longer)
 
     return repeat(n, body, x, x)

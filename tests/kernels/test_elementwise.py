@@ -18,7 +18,7 @@ def edges(dtype):
         numbers = [0, -0.0, 1, -1, 0.5, 2.5, -3.5, 7, 1e-6, 0.3, 300.7, -7e4, 3e9, -1e19]
         with np.errstate(over="ignore"):
             return np.array([*numbers, np.inf, -np.inf, np.nan]).astype(dtype)
-    if dtype == bool:
+    if dtype == dtypes.bool_:
         return np.array([False, True, True])
     limits = np.iinfo(dtype)
     return np.array([0, 1, -1, 2, -3, 7, 8, 63, 64, limits.min, limits.max]).astype(dtype)

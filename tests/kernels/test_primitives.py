@@ -91,7 +91,7 @@ def test_dynamic_sizes(name):
 
 @pytest.mark.parametrize("dtype", sorted(dtypes.ALL, key=str), ids=str)
 def test_every_dtype(dtype):
-    cases = (MOVES if dtype == bool else CASES).values()
+    cases = (MOVES if dtype == dtypes.bool_ else CASES).values()
 
     def everything(x):
         results = [case(x) for case in cases]

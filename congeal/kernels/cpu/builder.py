@@ -341,10 +341,9 @@ class Function:
     @contextmanager
     def loop(self, start: Int, stop: Int, step: Int = 1) -> Iterator[Any]:
         """Count upwards; a loop that is known to make one pass yields a Python int."""
-        if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
-            if start < stop <= start + step:
-                yield start
-                return
+        if all(isinstance(n, int) for n in (start, stop, step)) and start < stop <= start + step:
+            yield start
+            return
         counter = self.cell(start)
         with self.when(start < stop), self.repeat() as after:
             current = counter.value

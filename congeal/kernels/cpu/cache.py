@@ -52,7 +52,7 @@ def write(key: str, code: bytes) -> None:
             with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
                 file.write(_digest(key, code) + code)
             os.replace(file.name, folder / key)
-            # Listing the folder is slow, so a process does it after a share of the limit, or by lot.
+            # Listing the folder is slow, so it waits for a share of the limit, or for a rare key.
             _written[folder] = _written.get(folder, 0) + len(code)
             if _written[folder] > MAX_BYTES // 16 or key.endswith("00"):
                 _written[folder] = 0

@@ -22,7 +22,7 @@ from congeal.runtime.sizes import Size
 
 _STACK_ARENA = 4096  # an arena of up to this many bytes lies on the stack
 _POLL_TICKS = 4096  # a pass of a loop is one tick, and a launch more
-_LAUNCH_TICKS = 128
+_LAUNCH_TICKS = 1024
 
 
 class Driver:
@@ -174,11 +174,11 @@ class _Body:
 
     @step.register
     def _host(self, step: steps.Host) -> None:
-        """After the operands, each result has a word for its slot's address and one for each size."""
+        """After the operands, a result has a word for its slot's address and one for each size."""
         f = self.f
         with f.when(step.unless is None or ~self.value(step.unless)):
             words = self.pack(step.given, sum(1 + len(sizes) for _, sizes in step.results))
-            position, answers = len(step.given), []
+            position, answers = len(step.given), list[tuple[int, Operand]]()
             for buffer, sizes in step.results:
                 words.store(self.locals.slot(buffer), position)
                 answers += enumerate(sizes, position + 1)

@@ -247,9 +247,9 @@ def _run(f: Function) -> None:
 def _entry(f: Function) -> None:
     owner, args, count = f.params
     table = owner.load("ptr", _DATA)
-    with f.when(count.eq(table.load("i64", Table.INPUT_COUNT))):
-        with f.when(f.call("i1", "fits", table, args)):
-            f.ret(f.call("ptr", "run", table, args))
+    is_complete = count.eq(table.load("i64", Table.INPUT_COUNT))
+    with f.when(is_complete), f.when(f.call("i1", "fits", table, args)):
+        f.ret(f.call("ptr", "run", table, args))
     words = f.stack("i64", 2)
     words.store(args)
     words.store(count, 1)

@@ -65,7 +65,7 @@ class ProgramHost:
             is_alike = array.dtype == wanted.dtype and array.ndim == len(wanted.shape)
             if not is_alike or any(isinstance(a, int) and a != b for a, b in sizes):
                 raise wrong_input(wanted, array.dtype, array.shape)
-            array = np.require(array, requirements="CAE")
+            array = np.require(array, requirements=["C", "A", "E"])
             plain.append(array if array.dtype is wanted.dtype else array.view(wanted.dtype))
         return tuple(plain)
 

@@ -111,7 +111,7 @@ class _Nest:
         return min((axis for axis in free if kernel.shape[axis] != 1), key=cost, default=None)
 
     def _lanes(self) -> int:
-        """Several registers at once where the work is light, to hide the latency of accumulating."""
+        """Several registers at once where the work is light, to hide the latency of sums."""
         if self.axis is None:
             return 1
         sizes = [part.dtype.itemsize for part in self.parts if part.op == "load" and part.axes]

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from congeal.kernels import expressions as ex
 from congeal.kernels.expressions import Buffer, Expr, Variable
@@ -24,13 +24,14 @@ _MAX_DEPTH = 40  # a longer chain is cut, so that rewriting it stays cheap
 
 # A rule takes the lowering, the op's inputs and its attributes, and returns its outputs.
 Rule = Callable[..., Lazy | Sequence[Lazy]]
+_SomeRule = TypeVar("_SomeRule", bound=Rule)
 RULES: dict[Primitive, Rule] = {}
 
 
-def lowers(*primitives: Primitive) -> Callable[[Rule], Rule]:
+def lowers(*primitives: Primitive) -> Callable[[_SomeRule], _SomeRule]:
     """Register the rule for some primitives."""
 
-    def register(rule: Rule) -> Rule:
+    def register(rule: _SomeRule) -> _SomeRule:
         RULES.update(dict.fromkeys(primitives, rule))
         return rule
 

@@ -25,7 +25,7 @@ def _constant(lower: Lowering, value: np.ndarray) -> Lazy:
     if value.size <= 1 or not any(value.strides):
         return Lazy(value.shape, ex.constant(value.flat[0] if value.size else 0, value.dtype))
     constants = lower.plan.constants
-    constants.append(np.require(value, requirements="CA"))
+    constants.append(np.require(value, requirements=["C", "A"]))
     buffer = Buffer(value.dtype, value.size, "constant", position=len(constants) - 1)
     return Lazy.over(buffer, value.shape)
 
