@@ -1,6 +1,20 @@
 """congeal: a dynamic-to-static compiler for Python tensor programs."""
 
-from congeal import audio, autograd, dygraph, io, jit, linalg, nn, ops, optimizer, regularizer, static
+from congeal import (
+    audio,
+    autograd,
+    dygraph,
+    framework,
+    io,
+    jit,
+    linalg,
+    nn,
+    ops,
+    optimizer,
+    regularizer,
+    static,
+)
+from congeal import ops as tensor
 from congeal.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from congeal.io.nested import load, save
 from congeal.kernels import get_num_threads, set_num_threads
@@ -23,6 +37,7 @@ from congeal.runtime.dtypes import bool_ as bool
 from congeal.runtime.interchange import from_dlpack
 from congeal.runtime.places import (
     CPUPlace,
+    disable_static,
     get_device,
     in_dynamic_mode,
     is_compiled_with_cuda,
@@ -43,4 +58,5 @@ __all__ += ["get_num_threads", "set_num_threads"]
 __all__ += ["get_rng_state", "set_rng_state"]
 __all__ += ["ParamAttr", "create_parameter"]
 __all__ += ["autograd", "enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
+__all__ += ["disable_static", "framework", "tensor"]
 __all__ += ops.__all__

@@ -50,3 +50,8 @@ def is_compiled_with_cuda() -> bool:
 def in_dynamic_mode() -> bool:
     """Whether operations run as Python reaches them, as they also seem to inside `to_static`."""
     return True
+
+
+def disable_static(place: Any = None) -> None:
+    """Run in dynamic mode on `place`. It is the only mode, but Paddle scripts often ask."""
+    set_device(place)
