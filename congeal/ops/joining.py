@@ -1,4 +1,4 @@
-"""Joining tensors, and cutting them into views."""
+"""Joining tensors, and cutting them up."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 from congeal.ops.arguments import Name, Out, agree, axes_of, axis_of, check_rank, integers, into
 from congeal.ops.declaration import operation
-from congeal.ops.layout import window
+from congeal.ops.layout import part, window
 from congeal.runtime import creation, prims, views
 from congeal.runtime.creation import unify
 from congeal.runtime.numbers import require
@@ -23,7 +23,7 @@ def _parts(label: str, x: Sequence[Tensor]) -> list[Tensor]:
     parts = list(x)
     if not parts:
         raise ValueError(f"{label}: there must be at least one tensor")
-    return parts if len({part.dtype for part in parts}) == 1 else unify(*parts)
+    return parts if len({item.dtype for item in parts}) == 1 else unify(*parts)
 
 
 @operation
@@ -38,15 +38,10 @@ def concat(x: Sequence[Tensor], axis: Any = 0, name: Name = None, *, out: Out = 
 def stack(x: Sequence[Tensor], axis: Any = 0, name: Name = None, *, out: Out = None) -> Tensor:
     """Join tensors of one shape along a new axis."""
     first, *rest = parts = _parts("stack", x)
-    for part in rest:
-        if part.sizes != first.sizes:
-            agree("stack", part.shape == first.shape, first, part)
+    for other in rest:
+        if other.sizes != first.sizes:
+            agree("stack", other.shape == first.shape, first, other)
     return into(out, creation.stack(parts, axis_of("stack", first, axis, extra=1)))
-
-
-def _piece(x: Tensor, axis: int, start: Any, length: Any, *steps: Any) -> Tensor:
-    cut = views.step(prims.slice, **window(x, axis, start, length))
-    return views.view(x, cut, *steps, contiguous=axis == 0)
 
 
 def _split(label: str, x: Tensor, sections: Any, axis: Any) -> list[Tensor]:
@@ -67,20 +62,20 @@ def _split(label: str, x: Tensor, sections: Any, axis: Any) -> list[Tensor]:
             require(holds, ValueError, message, axis, x.shape, asked)
     pieces, start = [], 0
     for length in lengths:
-        pieces.append(_piece(x, axis, start, length))
+        pieces.append(part(x, axis, start, length))
         start = start + length
     return pieces
 
 
 @operation
 def split(x: Tensor, num_or_sections: Any, axis: Any = 0, name: Name = None) -> list[Tensor]:
-    """Views of that many equal parts, or of parts of the given sizes, of which one may be -1."""
+    """Copies of that many equal parts, or of parts of the given sizes, of which one may be -1."""
     return _split("split", x, num_or_sections, axis)
 
 
 @operation
 def chunk(x: Tensor, chunks: int, axis: Any = 0, name: Name = None) -> list[Tensor]:
-    """Views of `chunks` equal parts."""
+    """Copies of `chunks` equal parts."""
     return _split("chunk", x, chunks, axis)
 
 
@@ -91,7 +86,8 @@ def _rows(label: str, x: Tensor, axis: Any, count: int | None) -> list[Tensor]:
     message = label + ": axis {} of the shape {} does not have {} elements"
     require(x.shape[axis] == count, ValueError, message, axis, x.shape, count)
     drop = views.step(prims.reshape, shape=replace_at(x.sizes, axis))
-    return [_piece(x, axis, row, 1, drop) for row in range(count)]
+    cuts = (views.step(prims.slice, **window(x, axis, row, 1)) for row in range(count))
+    return [views.view(x, cut, drop, contiguous=axis == 0) for cut in cuts]
 
 
 @operation

@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from congeal.ops.arguments import check_rank
+from congeal.ops.arithmetic import clip, divide, multiply, subtract
 from congeal.ops.declaration import operation
+from congeal.ops.in_place import set_value
 from congeal.ops.shapes import transpose
 from congeal.runtime import dtypes, views
 from congeal.runtime.creation import cast
@@ -80,5 +82,24 @@ def _transposed_matrices(x: Tensor) -> Tensor:
     return transpose(x, -1, -2)
 
 
-setattr(Tensor, "T", property(_reversed_axes, doc="A view with the axes reversed."))  # noqa: B010
-setattr(Tensor, "mT", property(_transposed_matrices, doc="A view with the last two axes swapped."))  # noqa: B010
+def _set_requires_grad(x: Tensor, wanted: bool) -> None:
+    x.stop_gradient = not wanted
+
+
+_MEMBERS = {
+    "T": property(_reversed_axes, doc="A view with the axes reversed."),
+    "mT": property(_transposed_matrices, doc="A view with the last two axes swapped."),
+    # Without these two, assigning to them would quietly do nothing.
+    "data": property(lambda x: x.detach(), set_value, doc="`detach()`; assigning is `set_value`."),
+    "requires_grad": property(
+        lambda x: not x.stop_gradient, _set_requires_grad, doc="`not stop_gradient`."
+    ),
+    "ndimension": dim,
+    "clamp": clip,
+    "div": divide,
+    "mul": multiply,
+    "sub": subtract,
+}
+
+for _name, _member in _MEMBERS.items():
+    setattr(Tensor, _name, _member)

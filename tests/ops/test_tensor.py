@@ -17,7 +17,7 @@ VIEWS = [
     (lambda x: x[1:].flatten(), lambda x: x[1:]),
     (lambda x: x.T.unsqueeze(1)[2].squeeze(0), lambda x: x[:, 2]),
     (lambda x: x.moveaxis(0, 1)[0], lambda x: x[:, 0]),
-    (lambda x: x.split([1, 2], axis=1)[1], lambda x: x[:, 1:]),
+    (lambda x: x.split([1, 2], axis=1)[1], np.copy),
     (lambda x: x.unbind(1)[1], lambda x: x[:, 1]),
     (lambda x: cg.slice(x, [1], [2], [3]).detach(), lambda x: x[:, 2]),
     (lambda x: x.T.reshape([-1]), np.copy),
@@ -111,6 +111,16 @@ def test_pytorch_spellings():
     assert cg.gather(x, 1, cg.to_tensor([[2], [0]])).tolist() == [[2], [3]]
     with pytest.raises(TypeError, match="same argument"):
         x.sum(axis=0, dim=1)
+
+
+def test_assigning_to_data_and_requires_grad():
+    x = cg.zeros([2, 3])
+    x.requires_grad, x.data = True, GRID
+    x.data.add_(1)
+    assert not x.stop_gradient and x.is_leaf
+    np.testing.assert_array_equal(x, GRID + 1)
+    with pytest.raises(NotImplementedError, match="x = x.reshape"):
+        x.reshape_([6])
 
 
 def test_out_and_requires_grad():
