@@ -1,1 +1,35 @@
-"""Compiling Python functions."""
+"""Compiling Python functions into programs, and saving and loading those."""
+
+from congeal.jit.archive import LoadError
+from congeal.jit.concrete import ConcreteProgram, ProgramCache
+from congeal.jit.decorators import (
+    ProgramTranslator,
+    declarative,
+    enable_to_static,
+    ignore_module,
+    not_to_static,
+    to_static,
+)
+from congeal.jit.saving import save
+from congeal.jit.spec import InputSpec
+from congeal.jit.static_function import StaticFunction
+from congeal.jit.translated import TranslatedLayer, load
+from congeal.runtime.errors import StagingError
+
+__all__ = [
+    "ConcreteProgram",
+    "InputSpec",
+    "LoadError",
+    "ProgramCache",
+    "ProgramTranslator",
+    "StagingError",
+    "StaticFunction",
+    "TranslatedLayer",
+    "declarative",
+    "enable_to_static",
+    "ignore_module",
+    "load",
+    "not_to_static",
+    "save",
+    "to_static",
+]

@@ -36,6 +36,7 @@ class Tracer:
         self.released: set[Value] = set()  # values whose graph a `backward` has used up
         # Parameters of open blocks whose gradient would go to an earlier pass, or to the caller.
         self.carried_gradients: set[Value] = set()
+        self.emitted = 0
         self._scalars: dict[Any, Op] = {}
 
     def __enter__(self) -> Any:
@@ -98,6 +99,7 @@ class Tracer:
             Value(type, block, op) for type in (types if isinstance(types, list) else [types])
         )
         block.ops.append(op)
+        self.emitted += 1
         if key is not None:
             self._scalars[key] = op
         return op.outputs

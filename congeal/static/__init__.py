@@ -1,1 +1,5 @@
 """Descriptions of inputs."""
+
+from congeal.jit.spec import InputSpec
+
+__all__ = ["InputSpec"]

@@ -20,7 +20,7 @@ from congeal.runtime.sizes import Size, Sizes, Symbol, collect
 from congeal.runtime.verifier import verify
 
 
-class _SavedLocation(Location):
+class SavedLocation(Location):
     """A line of source on another machine. A file of that name here is not opened."""
 
     def quote(self) -> str:
@@ -48,7 +48,7 @@ def _name(item: Any) -> str | None:
 
 def _location(item: Any) -> Location:
     file, line, function = expect(item, list)
-    return _SavedLocation(expect(file, str), integer(line), expect(function, str))
+    return SavedLocation(expect(file, str), integer(line), expect(function, str))
 
 
 class _Reader:

@@ -1,0 +1,229 @@
+"""The function that a call goes through: a trace's guards, its program, and its effects."""
+
+from __future__ import annotations
+
+import functools
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from congeal.jit.staging.checks import Miss
+from congeal.jit.staging.forms import DIFFERS, Form
+from congeal.jit.staging.signals import Exit
+from congeal.jit.staging.transport import Rebuilder
+from congeal.jit.tracing import RETURNED, Trace, held_objects
+from congeal.kernels import Executable, compile_program
+from congeal.runtime import tape, views
+from congeal.runtime.errors import locate
+from congeal.runtime.ir import Program
+from congeal.runtime.reverse.compiled import DifferentiableProgram
+from congeal.runtime.state import grad_mode, state, structure
+from congeal.runtime.tensor import Tensor, wrap
+
+# What a changed object may raise while the guards fetch from it.
+_FETCH_ERRORS = "(AttributeError, LookupError, TypeError, ValueError)"
+
+
+class Runner:
+    """Runs a program on tensors, on the tape if gradients can flow. It compiles on first use."""
+
+    def __init__(
+        self, program: Program, backend: str, wanted: Sequence[int], tracked: Sequence[int]
+    ) -> None:
+        self.program, self.backend = program, backend
+        self.wanted, self.tracked = wanted, tracked
+        self.is_differentiable = bool(wanted and tracked)
+
+    @functools.cached_property
+    def executable(self) -> Executable:
+        return compile_program(self.program, self.backend)
+
+    @functools.cached_property
+    def _on_tape(self) -> DifferentiableProgram:
+        backend = self.backend
+        return DifferentiableProgram(
+            self.program,
+            self.wanted,
+            self.tracked,
+            lambda program: compile_program(program, backend).run,
+        )
+
+    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        if self.is_differentiable:
+            return self._on_tape(inputs)
+        updated = [inputs[at] for at in self.program.updates.values()]
+        in_place = updated and all(x._base is None and views.owns_memory(x) for x in updated)
+        run = self.executable.run_in_place if in_place else self.executable.run
+        return list(map(wrap, run(*[x._data if x._base is None else x._read() for x in inputs])))
+
+
+class _UsedGraph(tape.Node):
+    """Behind a result whose graph a `backward` inside the program has used up."""
+
+    def backward(self, grads: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
+        raise RuntimeError(
+            "backward went through this graph already; pass retain_graph=True the first time"
+        )
+
+
+def leave(exit: Exit) -> Any:
+    """Return the result of a run, or raise its exception."""
+    if exit.target is RETURNED:
+        return exit.value
+    raise locate(exit.value, exit.target.location)
+
+
+class Entry:
+    """`call(*arguments)` gives a Miss, or runs the program; `check(*arguments)` only tests."""
+
+    def __init__(self, trace: Trace, argument_count: int, backend: str) -> None:
+        self.form, self.leaves, self.deferred = trace.form, trace.form.leaves(), trace.deferred
+        program, guards = trace.program, trace.guards
+        # A leaf that the program updates stays one; any other write passes gradients on.
+        self.written = [
+            (
+                trace.inputs.index(x),
+                x.ends_with_gradient and not x.is_leaf,
+                x.ends_with_gradient != x.wants_gradient,
+            )
+            for x in trace.written
+        ]
+        wants = [leaf.wants_gradient for leaf in self.leaves] + [
+            tracked for _, tracked, _ in self.written
+        ]
+        self.released = [
+            at for at, x in enumerate(program.outputs) if wants[at] and x in trace.released
+        ]
+        tracked = [at for at, want in enumerate(wants) if want and at not in self.released]
+        wanted = [at for at, entry in enumerate(trace.inputs) if entry.wants_gradient]
+        self.runner = Runner(program, backend, wanted, tracked)
+
+        held = [*held_objects(trace.form), *(slot.owner for slot in trace.slots)]
+        self.objects = list({id(x): x for x in held if id(x) in guards.outside}.values())
+        self.slots = [(type(slot), slot.owner, slot.name) for slot in trace.slots]
+        objects = [guards.outside[id(x)].expression for x in self.objects]
+        tensors = [entry.expression for entry in trace.inputs]
+        is_simple = not (
+            self.written
+            or self.slots
+            or self.deferred
+            or self.released
+            or self.runner.is_differentiable
+        )
+        arrays = [f"{name}._data" for name in tensors]
+        refreshes = [
+            f"{x.expression}._read()"
+            for x in trace.inputs
+            if x.real is not None and x.real._base is not None
+        ]
+        tail = is_simple and self._direct_tail(
+            guards, [*refreshes, f"out = run({', '.join(arrays)})"]
+        )
+        tail = tail or [f"return finish([{', '.join(tensors)}], [{', '.join(objects)}])"]
+        self._define(guards.checks, argument_count, tail)
+
+    def _define(self, checks: Any, argument_count: int, tail: list[str]) -> None:
+        def block(lines: list[str]) -> str:
+            body = textwrap.indent("\n".join(lines or ["pass"]), "        ")
+            return f"    try:\n{body}\n    except {_FETCH_ERRORS}:\n        return unreadable\n"
+
+        parameters = ", ".join(f"a{at}" for at in range(argument_count))
+        guards = "    if structure.epoch != epoch and (miss := stable()): return miss\n" + block(
+            checks.lines
+        )
+        self.source = (
+            f"def stable():\n    global epoch\n    now = structure.epoch\n{block(checks.stable)}    epoch = now\n"
+            f"def call({parameters}):\n{guards}{textwrap.indent(chr(10).join(tail), '    ')}\n"
+        )
+        self._check_source = f"def check({parameters}):\n{guards}"
+        self.namespace = namespace = dict(
+            checks.namespace, state=state, structure=structure, epoch=None
+        )
+        namespace.update(
+            unreadable=Miss("an attribute, item or variable that is gone"), new=object.__new__
+        )
+        namespace.update(finish=self._finish, run=self._first_run)
+        exec(compile(self.source, "<congeal entry>", "exec"), namespace)
+        self.call: Callable[..., Any] = namespace["call"]
+
+    def check(self, *arguments: Any) -> Miss | None:
+        """The first guard that fails, if any does."""
+        if "check" not in self.namespace:
+            exec(compile(self._check_source, "<congeal entry>", "exec"), self.namespace)
+        return self.namespace["check"](*arguments)
+
+    def _first_run(self, *arrays: Any) -> Any:
+        run = self.namespace["run"] = self.runner.executable.run
+        return run(*arrays)
+
+    def _direct_tail(self, guards: Any, lines: list[str]) -> list[str] | None:
+        """Code that builds the result, if it is only tensors, numbers, lists, tuples and dicts."""
+        positions = {id(leaf): at for at, leaf in enumerate(self.leaves)}
+        names: dict[int, str] = {}
+
+        def build(form: Form) -> str:
+            if form.same is not DIFFERS:
+                source = guards.outside.get(id(form.same))
+                return source.expression if source else guards.checks.constant(form.same)
+            if id(form) not in names:
+                name = names[id(form)] = f"r{len(names)}"
+                if form.kind == "tensor":
+                    lines.append(f"{name} = new(Tensor); {name}._data = out[{positions[id(form)]}]")
+                elif form.kind == "number":
+                    lines.append(f"{name} = out[{positions[id(form)]}].item()")
+                elif form.key == ("dict", (dict, None)):
+                    items = zip(
+                        map(guards.checks.constant, form.keys or ()),
+                        map(build, form.children),
+                        strict=True,
+                    )
+                    lines.append(f"{name} = {{{', '.join(map(': '.join, items))}}}")
+                elif form.kind in ("list", "tuple") and form.meta in (list, tuple):
+                    items_text = "".join(f"{build(child)}, " for child in form.children)
+                    lines.append(
+                        f"{name} = [{items_text}]"
+                        if form.meta is list
+                        else f"{name} = ({items_text})"
+                    )
+                else:
+                    raise NotImplementedError
+            return names[id(form)]
+
+        (exit,) = self.form.children
+        try:
+            is_return = exit.kind == "exit" and exit.meta is RETURNED
+            return (
+                [*lines, result]
+                if is_return and (result := f"return {build(exit.children[0])}")
+                else None
+            )
+        except NotImplementedError:
+            return None
+
+    def _finish(self, inputs: list[Tensor], objects: list[Any]) -> Any:
+        outputs = self.runner(inputs)
+        count = len(self.leaves)
+        for at in self.released:
+            _UsedGraph(()).attach(outputs[at])
+        for (at, tracked, switches_flag), new in zip(self.written, outputs[count:], strict=True):
+            target = inputs[at]
+            if target._base is None and not tracked:
+                views.store(target, new._data)
+            else:
+                with grad_mode(tracked):
+                    views.assign(target, new)
+            if switches_flag and not tracked:
+                target.stop_gradient = not target.stop_gradient
+        now = dict(zip(map(id, self.objects), objects, strict=True))
+
+        def resolve(item: Any) -> Any:
+            return now.get(id(item), item)
+
+        exit, *contents = Rebuilder(
+            self.form, outputs[:count], resolve=resolve, leaves=self.leaves
+        ).build()
+        for (kind, owner, name), content in zip(self.slots, contents, strict=True):
+            kind(resolve(owner), name).commit(content)
+        for action in self.deferred:
+            action()
+        return leave(exit)

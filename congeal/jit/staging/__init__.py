@@ -1,0 +1,1 @@
+"""What converted code calls: Python's meaning on plain values, and program regions on tensors."""

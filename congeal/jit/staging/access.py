@@ -1,0 +1,381 @@
+"""Reading and writing variables, attributes and items: guarded if outside, logged if written."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from congeal.jit.staging import lists, prelude
+from congeal.jit.staging.origins import is_foreign, is_library, is_users
+from congeal.jit.staging.protocols import users_special
+from congeal.jit.staging.session import current
+from congeal.jit.staging.slots import (
+    CONTAINERS,
+    CellSlot,
+    GlobalSlot,
+    Slot,
+    attribute_slot,
+    class_attribute,
+)
+from congeal.jit.staging.values import (
+    UNBOUND,
+    Choice,
+    Opaque,
+    is_optional,
+    is_symbolic,
+    range_length,
+)
+from congeal.nn import Layer
+from congeal.runtime.errors import StagingError
+from congeal.runtime.numbers import Number, is_staged, require, select
+from congeal.runtime.state import Watched
+from congeal.runtime.tensor import Tensor
+
+_SELF_CONTAINED = (Number, Opaque, str, bytes, int, float, list, dict, set, np.ndarray, np.generic)
+
+
+class Globals:
+    """The calling function's module, as an object with attributes."""
+
+    def __init__(self) -> None:
+        frame = sys._getframe(1)
+        self.namespace, self.builtins = frame.f_globals, frame.f_builtins
+        current().guards.read_namespace(self.namespace)
+
+
+def present(value: Any, error: type[Exception], message: str) -> Any:
+    """`value`, or the error on the paths that have not set it."""
+    if value is UNBOUND:
+        raise error(message)
+    if not is_optional(value):
+        return value
+    is_set = current().paths.tag_test(value, lambda alternative: alternative is not UNBOUND)
+    require(is_set, error, "{}", message)
+    kept = {tag: x for tag, x in value.alternatives.items() if x is not UNBOUND}
+    return Choice(value.tag, kept) if len(kept) > 1 else next(iter(kept.values()))
+
+
+def bound(value: Any, name: str) -> Any:
+    """The value of a local variable."""
+    message = f"cannot access local variable {name!r} where it is not associated with a value"
+    return present(value, UnboundLocalError, message)
+
+
+def _read(slot: Slot, growing: bool = False) -> Any:
+    guards = current().guards
+    if growing and (tail := guards.tail_for(slot)) is not None:
+        return tail
+    guards.read_slot(slot)
+    return slot.get()
+
+
+def _write(slot: Slot, value: Any) -> None:
+    session = current()
+    session.guards.before_write(slot)
+    session.touch(slot)
+    slot.set(value)
+
+
+def _cell(variable: FunctionType) -> CellSlot:
+    return CellSlot(variable.__closure__[0], variable.__code__.co_freevars[0])  # type: ignore[index]
+
+
+def free(variable: FunctionType, growing: bool = False) -> Any:
+    """The value of a variable of an enclosing function."""
+    slot = _cell(variable)
+    message = f"cannot access free variable {slot.name!r} where it is not associated with a value in enclosing scope"
+    return present(_read(slot, growing), NameError, message)
+
+
+def assign(variable: FunctionType, value: Any) -> Any:
+    """`(variable := value)`."""
+    _cell(variable).set(value)
+    return value
+
+
+def assign_global(module: Globals, name: str, value: Any) -> Any:
+    """`(name := value)` for a global."""
+    set_attribute(module, name, value)
+    return value
+
+
+def get_attribute(owner: Any, name: Any, /, *default: Any, growing: bool = False) -> Any:
+    """`getattr`."""
+    if type(owner) is Globals:
+        value = _read(GlobalSlot(owner.namespace, name), growing)
+        value = owner.builtins.get(name, UNBOUND) if value is UNBOUND else value
+        return present(value, NameError, f"name {name!r} is not defined")
+    session = current()
+    if session.is_idle:
+        return getattr(owner, name, *default)
+    if type(owner) is Choice or type(name) is Choice:
+        choice = owner if type(owner) is Choice else name
+        return choice.each(
+            lambda x: get_attribute(*((x, name) if choice is owner else (owner, x)), *default)
+        )
+    if default:
+        is_there = has_attribute(owner, name)
+        return session.branch(is_there, lambda: get_attribute(owner, name), lambda: default[0])
+    if (
+        isinstance(owner, _SELF_CONTAINED)
+        and not hasattr(owner, "__dict__")
+        or isinstance(owner, Opaque)
+    ):
+        session.check_progress(owner)
+        return getattr(owner, name)
+    if isinstance(owner, super):
+        return _inherited(owner, name)
+    if isinstance(owner, type):
+        session.guards.read_class_attribute(owner, name)
+        return getattr(owner, name)
+    if method := users_special(owner, "__getattribute__"):
+        return method(name)
+    return _instance_attribute(owner, name, growing)
+
+
+def _instance_attribute(owner: Any, name: str, growing: bool) -> Any:
+    session, cls = current(), type(owner)
+    member = class_attribute(cls, name)
+    is_stored = type(member) is MemberDescriptorType or not hasattr(type(member), "__set__")
+    if isinstance(owner, ModuleType):
+        session.guards.read_namespace(vars(owner))
+    if is_stored and not (isinstance(owner, Tensor) and isinstance(member, FunctionType)):
+        value = _read(attribute_slot(owner, name), growing)
+        if value is not UNBOUND:
+            return present(
+                value, AttributeError, f"{cls.__name__!r} object has no attribute {name!r}"
+            )
+    if member is UNBOUND:
+        method = users_special(owner, "__getattr__")
+        return method(name) if method else getattr(owner, name)
+    session.guards.read_class_attribute(cls, name)
+    return _through_descriptor(
+        class_attribute(cls, name), owner, name, lambda: getattr(owner, name)
+    )
+
+
+def _through_descriptor(member: Any, owner: Any, name: str, natively: Any) -> Any:
+    session = current()
+    if isinstance(member, property) and is_users(member.fget):
+        return session.callee(member.fget)(owner)
+    if isinstance(member, functools.cached_property):
+        value = session.callee(member.func)(owner)
+        _write(attribute_slot(owner, name), value)
+        return value
+    if method := users_special(member, "__get__"):
+        return method(owner, type(owner))
+    is_computed = hasattr(type(member), "__set__") and not isinstance(owner, (Tensor, tuple))
+    if is_computed and isinstance(owner, Watched):
+        session.guards.watch(owner, fully=True)
+    elif is_computed and name != "__class__":
+        return session.guards.read_computed(owner, name)
+    return natively()
+
+
+def _inherited(proxy: Any, name: str) -> Any:
+    order = proxy.__self_class__.__mro__
+    for base in order[order.index(proxy.__thisclass__) + 1 :]:
+        if name in vars(base):
+            current().guards.read_class_attribute(base, name)
+            if name in ("__setattr__", "__getattribute__") and is_foreign(base):
+                return functools.partial(
+                    _store if name == "__setattr__" else _instance_attribute_of, proxy.__self__
+                )
+            return _through_descriptor(
+                vars(base)[name], proxy.__self__, name, lambda: getattr(proxy, name)
+            )
+    return getattr(proxy, name)
+
+
+def _instance_attribute_of(owner: Any, name: str) -> Any:
+    return _instance_attribute(owner, name, False)
+
+
+def has_attribute(owner: Any, name: str, /) -> Any:
+    """`hasattr`."""
+    if type(owner) is Choice:
+        return owner.each(lambda value: has_attribute(value, name))
+    if not isinstance(owner, (type, Opaque, Number)):
+        value = _read(attribute_slot(owner, name))
+        if is_optional(value):
+            return current().paths.tag_test(value, lambda alternative: alternative is not UNBOUND)
+    try:
+        get_attribute(owner, name)
+    except AttributeError:
+        return False
+    return True
+
+
+def set_attribute(owner: Any, name: str, value: Any, /) -> None:
+    """`setattr`, or `delattr` for UNBOUND."""
+    session, is_deletion = current(), value is UNBOUND
+    if type(owner) is Globals:
+        if is_deletion:
+            get_attribute(owner, name)
+        return _write(GlobalSlot(owner.namespace, name), value)
+    if session.is_idle:
+        return delattr(owner, name) if is_deletion else setattr(owner, name, value)
+    if type(owner) is Choice:
+        return owner.each(lambda alternative: set_attribute(alternative, name, value))
+    if method := users_special(owner, "__delattr__" if is_deletion else "__setattr__"):
+        return method(name) if is_deletion else method(name, value)
+    _store(owner, name, value)
+
+
+def _store(owner: Any, name: str, value: Any) -> None:
+    session, cls = current(), type(owner)
+    member, arguments = class_attribute(cls, name), () if value is UNBOUND else (value,)
+    if isinstance(member, property):
+        setter = member.fset if arguments else member.fdel
+        if setter is None:
+            return setattr(owner, name, value) if arguments else delattr(owner, name)
+        return session.callee(MethodType(setter, owner))(*arguments)
+    if method := users_special(member, "__set__" if arguments else "__delete__"):
+        return method(owner, *arguments)
+    if isinstance(owner, Layer) and (isinstance(value, Layer) or "_parameters" not in vars(owner)):
+        if id(owner) not in session.created:
+            raise StagingError(
+                "a sublayer is assigned inside a compiled function", "do it in `__init__`"
+            )
+        return setattr(owner, name, value)
+    if isinstance(owner, type):
+        session.guards.read_class_attribute(owner, name)
+    elif value is UNBOUND:
+        get_attribute(owner, name)
+    elif not hasattr(owner, "__dict__") and type(member) is not MemberDescriptorType:
+        return setattr(owner, name, value)  # raises
+    _write(attribute_slot(owner, name), value)
+
+
+def delete_attribute(owner: Any, name: str, /) -> None:
+    """`delattr`."""
+    set_attribute(owner, name, UNBOUND)
+
+
+def _first_choice(owner: Any, index: Any) -> Choice | None:
+    parts = index if type(index) is tuple else (index,)
+    ends = [
+        end for part in parts if type(part) is slice for end in (part.start, part.stop, part.step)
+    ]
+    return next((x for x in (owner, *parts, *ends) if type(x) is Choice), None)
+
+
+def _substitute(item: Any, old: Any, new: Any) -> Any:
+    if type(item) is slice:
+        return slice(*_substitute((item.start, item.stop, item.step), old, new))
+    if type(item) is tuple:
+        return tuple(_substitute(part, old, new) for part in item)
+    return new if item is old else item
+
+
+def get_item(owner: Any, index: Any, /) -> Any:
+    """`owner[index]`."""
+    session = current()
+    if session.is_idle:
+        return owner[index]
+    if (choice := _first_choice(owner, index)) is not None:
+        return choice.each(
+            lambda x: get_item(x if owner is choice else owner, _substitute(index, choice, x))
+        )
+    if isinstance(owner, Tensor):
+        return owner[index]
+    if method := users_special(owner, "__getitem__"):
+        return method(index)
+    if isinstance(owner, dict):
+        return _dict_item(owner, index)
+    if isinstance(owner, type):
+        return owner[index]  # type: ignore[index]
+    index = lists.as_index(index)
+    if (
+        isinstance(owner, range)
+        and not isinstance(index, slice)
+        and (is_symbolic(owner) or is_staged(index))
+    ):
+        length = range_length(owner)
+        require(
+            (index >= -length) & (index < length), IndexError, "range object index out of range"
+        )
+        return owner.start + select(index < 0, index + length, index) * owner.step
+    if isinstance(owner, (list, tuple)):
+        return lists.get(owner, index) if lists.is_staged_access(owner, index) else owner[index]
+    if is_staged(index) and isinstance(owner, (Layer, str)):
+        return lists.get(list(owner), index)  # type: ignore[arg-type]
+    return (
+        session.callee(owner.__getitem__)(index) if hasattr(owner, "__getitem__") else owner[index]
+    )
+
+
+def _dict_item(table: dict[Any, Any], key: Any) -> Any:
+    session = current()
+    if is_staged(key):
+        session.needs_python_loop()
+        return session.callee(prelude.look_up)(table, key)
+    session.guards.expose(key)
+    if key not in table and hasattr(table, "__missing__"):
+        factory = getattr(table, "default_factory", None)
+        if factory is None:
+            return session.callee(table.__missing__)(key)
+        set_item(table, key, session.callee(factory)())
+    value = table[key]
+    if not is_optional(value):
+        return value
+
+    def missing() -> Any:
+        lists.touch_contents(table)
+        del table[key]
+        return _dict_item(table, key)
+
+    is_there = session.paths.tag_test(value, lambda alternative: alternative is not UNBOUND)
+    return session.branch(is_there, lambda: present(value, KeyError, key), missing)
+
+
+def set_item(owner: Any, index: Any, value: Any, /) -> None:
+    """`owner[index] = value`, or `del owner[index]` for UNBOUND."""
+    session, arguments = current(), () if value is UNBOUND else (value,)
+    name = "__setitem__" if arguments else "__delitem__"
+    if session.is_idle:
+        return getattr(operator, name)(owner, index, *arguments)
+    if (choice := _first_choice(owner, index)) is not None:
+        return choice.each(
+            lambda x: set_item(
+                x if owner is choice else owner, _substitute(index, choice, x), value
+            )
+        )
+    if isinstance(owner, Tensor) and type(value) is Choice:
+        return value.each(lambda alternative: set_item(owner, index, alternative))
+    if method := users_special(owner, name):
+        return method(index, *arguments)
+    if isinstance(owner, list):
+        index = lists.as_index(index)
+        if isinstance(index, slice) and arguments:
+            arguments = (session.callee(list)(value),)
+        if lists.is_staged_access(owner, index):
+            return lists.put(owner, index, *arguments)
+    if isinstance(owner, dict) and not arguments:
+        get_item(owner, index)
+    if isinstance(owner, CONTAINERS):
+        session.guards.expose(index)
+        lists.touch_contents(owner)
+    elif not isinstance(owner, Tensor) and hasattr(owner, name):
+        if is_library(type(owner)) or not isinstance(owner, np.ndarray):
+            return session.callee(getattr(owner, name))(index, *arguments)
+        change_array(owner)
+    getattr(operator, name)(owner, index, *arguments)
+
+
+def change_array(array: np.ndarray) -> None:
+    """Announce a write to an ndarray, which only works on one that the trace has made."""
+    session = current()
+    while isinstance(array.base, np.ndarray) and not session.guards.is_outside(array):
+        array = array.base
+    if session.guards.is_outside(array):
+        raise StagingError(
+            "this changes a NumPy array from outside the compiled function",
+            "keep the data in a tensor, or pass the array as an argument",
+        )
+    session.advance(array)

@@ -1,0 +1,143 @@
+"""The text of one program's guards, and the helpers that this text calls."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from congeal.jit.staging.slots import LAYER_REGISTRIES
+from congeal.nn import Layer
+from congeal.runtime.creation import to_variable
+from congeal.runtime.state import Watched
+from congeal.runtime.tensor import Tensor
+
+PLAIN = (type(None), bool, int, float, complex, str, bytes)
+
+
+@dataclass(eq=False)
+class Miss:
+    """What a program's entry returns when a guard fails."""
+
+    label: str
+
+
+class Checks:
+    """Lines of Python that run before each call. `stable` ones run only after the epoch moves."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.stable: list[str] = []
+        self.namespace: dict[str, Any] = {
+            "Tensor": Tensor,
+            "ndarray": np.ndarray,
+            **{
+                f.__name__: f
+                for f in (to_variable, same_items, same_array, fingerprint, are_distinct)
+            },
+        }
+        self._constants: dict[int, str] = {}
+        self._serials = itertools.count()
+
+    def constant(self, value: Any) -> str:
+        """An expression for this very object."""
+        if (
+            value is None
+            or type(value) in (bool, str)
+            or (type(value) is int and abs(value) < 2**63)
+        ):
+            return repr(value)
+        if id(value) not in self._constants:
+            self._constants[id(value)] = name = f"c{next(self._serials)}"
+            self.namespace[name] = value
+        return self._constants[id(value)]
+
+    def fetch(self, expression: str) -> str:
+        """A variable that holds the value of `expression`."""
+        if expression.isidentifier():
+            return expression
+        name = f"v{next(self._serials)}"
+        self.lines.append(f"{name} = {expression}")
+        return name
+
+    def require(self, condition: str, label: str, stable: bool = False) -> None:
+        """Add a guard; `label` names what it is about."""
+        line = f"if not ({condition}): return {self.constant(Miss(label))}"
+        (self.stable if stable else self.lines).append(line)
+
+    def equal(self, expression: str, value: Any) -> str:
+        """A condition that `expression` has the type and the value of `value`."""
+        if value is None or type(value) is bool:
+            return f"{expression} is {value}"
+        if isinstance(value, (float, np.floating)) and (value == 0 or value != value):
+            return f"repr({expression}) == {repr(value)!r}"  # `==` cannot tell these apart
+        kind = self.constant(type(value))
+        return f"type({expression}) is {kind} and {expression} == {self.constant(value)}"
+
+
+def same_items(items: Collection[Any], expected: Collection[Any]) -> bool:
+    """Whether the items are the same objects, or equal plain values of the same types."""
+    return len(items) == len(expected) and all(
+        a is b
+        or (
+            type(a) is type(b)
+            and not isinstance(a, Tensor)
+            and type(a) in (*PLAIN, tuple)
+            and a == b
+        )
+        for a, b in zip(items, expected, strict=True)
+    )
+
+
+def same_array(array: Any, expected: np.ndarray) -> bool:
+    """Whether an array still has the same type and bytes."""
+    alike = type(array) is type(expected) and (array.dtype, array.shape) == (
+        expected.dtype,
+        expected.shape,
+    )
+    return alike and array.tobytes() == expected.tobytes()
+
+
+def are_distinct(objects: Collection[Any], others: Collection[int]) -> bool:
+    """Whether no two objects are one or share memory, and none is among the ids `others`."""
+    roots = [x._root() if isinstance(x, Tensor) else x for x in objects]
+    ids = set(map(id, roots))
+    shared = [x._data for x in roots if isinstance(x, Tensor) and x._external]
+    overlap = any(np.may_share_memory(a, b) for a, b in itertools.combinations(shared, 2))
+    return len(ids) == len(roots) and ids.isdisjoint(others) and not overlap
+
+
+def fingerprint(
+    owner: Watched, only: Collection[str] | None, skipped: Collection[str]
+) -> list[Any]:
+    """What a library object holds under the names `only`, or under all, as a flat list."""
+    found: list[Any] = [type(owner)]
+    for name, value in vars(owner).items():
+        if (only is None or name in only) and name not in skipped and name.isidentifier():
+            if name in LAYER_REGISTRIES:
+                value = {key: member for key, member in value.items() if key not in skipped}
+            found += name, *_leaves(value, {id(owner)})
+    return found
+
+
+def _leaves(value: Any, seen: set[int]) -> Iterator[Any]:
+    if isinstance(value, (list, tuple, dict, deque)) and id(value) not in seen:
+        seen.add(id(value))
+        yield len(value)
+        for item in itertools.chain(*value.items()) if isinstance(value, dict) else value:
+            yield from _leaves(item, seen)
+        return
+    yield value
+    if isinstance(value, Tensor):
+        settings = {name: x for name, x in vars(value).items() if name in _PARAMETER_SETTINGS}
+        yield from _leaves(settings, set(seen))
+    elif isinstance(value, Watched) and not isinstance(value, Layer) and id(value) not in seen:
+        seen.add(id(value))
+        yield from _leaves(dict(vars(value)), set(seen))
+
+
+_PARAMETER_SETTINGS = ("_regularizer", "_need_clip", "_optimize_attr", "name")

@@ -1,0 +1,213 @@
+"""The inputs of a program: outside tensors, and numbers that change from call to call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from congeal.jit.spec import InputSpec
+from congeal.runtime import dtypes, views
+from congeal.runtime.ir import TensorType, Value
+from congeal.runtime.numbers import Number
+from congeal.runtime.sizes import Size, fresh_size
+from congeal.runtime.state import grad_mode, untraced
+from congeal.runtime.tensor import Tensor, wrap
+
+if TYPE_CHECKING:
+    from congeal.jit.staging.guards import Guards, Source
+
+_OWN_STATE = (
+    "_data",
+    "_version",
+    "_external",
+    "_base",
+    "_path",
+    "_contiguous",
+    "_follows_base",
+    "_node",
+    "_output_index",
+    "_grad",
+    "_grad_present",
+    "_seal",
+    "_anchor",
+)
+
+
+@dataclass(eq=False)
+class Input:
+    """One input: the expression that gives its tensor on each call, and what stands for it."""
+
+    expression: str
+    value: Value
+    twin: Tensor
+    label: str
+    real: Tensor | None = None  # the tensor of this trace's call; None for a number
+    is_argument: bool = False
+    wants_gradient: bool = False
+    is_steady: bool = False
+    ends_with_gradient: bool = False  # of one that is written to
+    is_leaf: bool = False
+
+
+def number_tensor(value: Any, dtype: dtypes.DType) -> Tensor:
+    """A Python number as a program's input."""
+    return wrap(np.array(value, dtype))
+
+
+class Inputs:
+    """Makes inputs, with the guards on their types."""
+
+    def __init__(self, guards: Guards) -> None:
+        self.guards, self.checks, self.session = guards, guards.checks, guards.session
+        self.all: list[Input] = []
+        self.specs: dict[int, InputSpec] = {}  # by the id of the argument that each describes
+        self.all_differentiable = False  # for a saved program, whose gradients nobody can foresee
+        self._real: dict[Tensor, Tensor] = {}
+        self._named_sizes: dict[str, tuple[Size, str]] = {}
+        self._grads_read: set[Tensor] = set()
+        self._host: dict[Any, Number] = {}
+
+    def admit(self, source: Source, tensor: Tensor) -> Tensor:
+        """Guard that a place holds a tensor. An argument is an input at once, so that order holds."""
+        checks, name = self.checks, source.expression
+        if source.is_argument:
+            checks.lines.append(f"if type({name}) is ndarray: {name} = to_variable({name})")
+        checks.require(
+            f"type({name}) is {checks.constant(type(tensor))} or isinstance({name}, Tensor)",
+            source.label,
+        )
+        if tensor is not source.value:
+            self.guards.outside[id(tensor)] = type(source)(tensor, name, source.label, False, True)
+            if id(source.value) in self.specs:
+                self.specs[id(tensor)] = self.specs[id(source.value)]
+        if source.is_argument:
+            self.session.twin(tensor)
+        return tensor
+
+    def _add(self, type: TensorType, expression: str, label: str, name: str | None = None) -> Input:
+        twin = self.session.input(type, name or label)
+        self.all.append(Input(expression, twin._data, twin, label))
+        return self.all[-1]
+
+    def number(self, value: Any, expression: str, label: str) -> Number:
+        """A staged number that each call fetches."""
+        checks, kind = self.checks, type(value)
+        name, dtype = checks.fetch(expression), dtypes.OF_PYTHON_TYPE[kind]
+        checks.require(
+            f"type({name}) is {kind.__name__}" + f" and abs({name}) < {2**63}" * (kind is int),
+            label,
+        )
+        fetch = f"{checks.constant(number_tensor)}({name}, {checks.constant(dtype)})"
+        return Number(kind, self._add(TensorType(dtype, ()), fetch, label).twin)
+
+    def host_input(self, read: Callable[[], float]) -> Number:
+        """A staged float that `read` gives before each call."""
+        if read not in self._host:
+            self._host[read] = self.number(
+                0.0, f"float({self.checks.constant(read)}())", "a learning rate"
+            )
+        return self._host[read]
+
+    def capture(self, tensor: Tensor) -> Tensor:
+        """The traced tensor that stands for an outside one."""
+        with untraced():
+            tensor._read()
+        checks, source = self.checks, self.guards.known(tensor)
+        name, stable = source.expression, source.expression in checks.namespace
+        if tensor._base is not None and self.session.lessons.views_share:
+            twin = self._capture_view(tensor, source)
+        else:
+            if not stable:
+                checks.lines.append(f"if {name}._base is not None: {name}._read()")
+            spec = self.specs.get(id(tensor))
+            shape = self._guard_shape(tensor, spec, source, stable)
+            entry = self._add(
+                TensorType(tensor._data.dtype, shape), name, source.label, spec and spec.name
+            )
+            twin, entry.real, entry.is_argument = entry.twin, tensor, source.is_argument
+            entry.is_steady = not source.is_argument and not tensor._root()._external
+            conditions = [
+                f"{name}._data.dtype == {checks.constant(twin._data.dtype)}",
+                f"{name}._stop_gradient is {tensor._stop_gradient}",
+            ]
+            conditions += [f"not {name}._root()._external"] * entry.is_steady
+            conditions += [f"{name}._base is {checks.constant(tensor._base)}"] * stable
+            checks.require(" and ".join(conditions), source.label, stable)
+            twin.__class__ = type(tensor)
+            vars(twin).update({key: x for key, x in vars(tensor).items() if key not in _OWN_STATE})
+            if self.all_differentiable and source.is_argument and twin._data.dtype in dtypes.FLOATS:
+                twin._stop_gradient = False
+            entry.wants_gradient = not twin._stop_gradient
+            if tensor.__dict__.get("_node") is not None:
+                self.session.carried_gradients.add(entry.value)
+            elif not tensor._stop_gradient:
+                self.session.leaves[entry.value] = twin
+        self._real[twin] = tensor
+        self.guards.outside[id(twin)] = type(source)(
+            twin, name, source.label, source.is_pinned, source.is_argument
+        )
+        return twin
+
+    def _guard_shape(
+        self, tensor: Tensor, spec: InputSpec | None, source: Source, stable: bool
+    ) -> tuple[Size, ...]:
+        shape = f"{source.expression}._data.shape"
+        if spec is None or all(type(size) is int and size >= 0 for size in spec.sizes):
+            self.checks.require(f"{shape} == {tensor._data.shape}", source.label, stable)
+            return tensor._data.shape
+        shape = self.checks.fetch(shape)
+        conditions, sizes = [f"len({shape}) == {len(spec.sizes)}"], list[Size]()
+        for axis, size in enumerate(spec.sizes):
+            if size in self._named_sizes:
+                symbol, expected = self._named_sizes[size]  # type: ignore[index]
+            elif isinstance(size, str):
+                symbol, expected = self._named_sizes[size] = fresh_size(size), f"{shape}[{axis}]"
+            else:
+                symbol, expected = (fresh_size(), "") if size == -1 else (size, str(size))
+            conditions += [f"{shape}[{axis}] == {expected}"] * bool(expected)
+            sizes.append(symbol)
+        self.checks.require(" and ".join(conditions), source.label)
+        return tuple(sizes)
+
+    def _capture_view(self, view: Tensor, source: Source) -> Tensor:
+        name, base = source.expression, view._root()
+        settings = view._path, view._follows_base
+        self.checks.require(
+            f"({name}._path, {name}._follows_base) == {self.checks.constant(settings)}",
+            source.label,
+        )
+        self.guards.admit(base, f"{name}._base", f"the base of {source.label}")
+        with self.session.inside_root(), grad_mode(view._follows_base):
+            return views.view(base, *view._path, contiguous=view._contiguous)
+
+    def read_grad(self, twin: Tensor) -> None:
+        """Guard, and make an input of, the gradient that an outside tensor has before the call."""
+        if twin not in self._real or twin in self._grads_read:
+            return
+        self._grads_read.add(twin)
+        real, source = self._real[twin], self.guards.known(twin)
+        name, label = source.expression, f"{source.label}.grad"
+        hooks = (
+            f"list({name}._hooks.functions) == {self.checks.constant(list(real._hooks.functions))}"
+            if real._hooks is not None
+            else "True"
+        )
+        self.checks.require(
+            f"{name}._hooks is {self.checks.constant(real._hooks)} and {hooks}",
+            label,
+            name in self.checks.namespace,
+        )
+        grad = self.guards.admit(real._grad, f"{name}._grad", label)
+        twin._grad = None if grad is None else self.session.twin(grad)
+
+    def guard_leafness(self) -> None:
+        """Whether an input is a leaf matters once the trace writes, or differentiates."""
+        for entry in self.all:
+            if entry.real is not None and entry.wants_gradient:
+                condition = f"({entry.expression}._node is None) is {entry.real._node is None}"
+                self.checks.require(
+                    condition, entry.label, entry.expression in self.checks.namespace
+                )

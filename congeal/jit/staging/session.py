@@ -1,0 +1,252 @@
+"""One trace of a user's function: the tracer, with what staging Python needs beside it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from congeal.jit.staging.aliases import Aliases, reachable
+from congeal.jit.staging.forms import Snapshots
+from congeal.jit.staging.guards import Guards
+from congeal.jit.staging.merging import Merge
+from congeal.jit.staging.paths import Paths, Split
+from congeal.jit.staging.signals import NEVER, Exit, Raised, Retrace, exit_for, is_path_end
+from congeal.jit.staging.slots import GradSlot, Progress, ProgressSlot, Slot, TensorSlot
+from congeal.jit.staging.templates import as_failure, staged_exception
+from congeal.jit.staging.values import Choice, Hole, Opaque
+from congeal.runtime.errors import Location, StagingError, user_location
+from congeal.runtime.messages import Failure
+from congeal.runtime.numbers import Number, is_staged, number_from, scalar_tensor, select
+from congeal.runtime.state import Watched, state
+from congeal.runtime.tensor import Tensor
+from congeal.runtime.tracer import Tracer
+
+
+@dataclass
+class Lessons:
+    """What earlier attempts at this trace have shown not to work."""
+
+    by_identity: set[Location | None] = field(default_factory=set)  # merges that may not copy
+    unrolled: set[Location | None] = field(default_factory=set)  # Python loops that must stay so
+    unroll_all: bool = False
+    tuples_grow: bool = False
+    read_lists: set[int] = field(default_factory=set)  # outside lists that are not only added to
+    views_share: bool = False  # inputs that are views of one base are written to
+    number_inputs: set[str] = field(default_factory=set)  # outside numbers that keep changing
+
+
+class Session(Tracer):
+    """The tracer of `to_static`. An idle one, never entered, serves converted code elsewhere."""
+
+    def __init__(self, lessons: Lessons | None = None, callee: Any = None) -> None:
+        super().__init__()
+        self.is_idle = lessons is None
+        self.lessons = lessons or Lessons()
+        self.paths, self.aliases, self.guards = Paths(self), Aliases(), Guards(self)
+        self.frames: list[Any] = []  # of the converted functions that are running or suspended
+        self.loops: list[Any] = []
+        self.calls: list[Any] = []
+        self.handlers: list[Any] = []  # the `try` and `with` blocks that an exception would meet
+        self.speculations: list[Location | None] = []  # Python loops that are staged on trial
+        self.has_speculated = False
+        self.driven: Any = None  # the generator that a converted loop is advancing
+        self.holes: list[Hole] | None = None  # while Python formats values that are staged
+        self.created: dict[int, Any] = {}  # library objects that this trace has made
+        self.deferred: list[Callable[[], object]] = []
+        self._progress: dict[int, ProgressSlot] = {}
+        self._callee = callee
+
+    # Paths
+
+    def merge(self, split: Split, wanted: Any, dead: Collection[Slot]) -> Any:
+        """Merge the ended paths below `split`."""
+        return Merge(self, split, wanted, dead).run()
+
+    def attempt(self, function: Callable[[], Any], target: Any) -> Exit:
+        """How the path through `function` ends; if it returns, at `target`."""
+        try:
+            return Exit(target, function())
+        except BaseException as error:
+            if not is_path_end(error):
+                raise
+            return exit_for(error)
+
+    def land(self, current: Exit, target: Any, dead: Collection[Slot] = ()) -> Any:
+        """The merged value of the paths that go to `target`; with none, take `current`."""
+        return (self.paths.switch(current, target, dead) or current.take()).value
+
+    def branch(self, flag: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+        """The result of one function or the other."""
+        if not is_staged(flag):
+            return if_true() if flag else if_false()
+        split = self.paths.fork(flag)
+        self.paths.turn(split, self.attempt(if_true, split))
+        return self.land(self.attempt(if_false, split), split)
+
+    def split(self, choice: Choice, function: Callable[[Any], Any]) -> Any:
+        """`function` of whichever alternative the run has."""
+        first = next(iter(self.paths.possible(choice).values()))
+        flag = self.paths.tag_test(choice, lambda value: value is first)
+        return self.branch(flag, lambda: function(first), lambda: self.split(choice, function))
+
+    def settle(self, exit: Exit) -> Exit:
+        """Where nothing can see an exception on its way out, let the program raise it there."""
+        if type(exit.target) is not Raised:
+            return exit
+        if exit.target.type is not AssertionError:
+            self.needs_python_loop()
+        if self.handlers or self.deferred or self.outside_writes():
+            return exit
+        if (found := as_failure(exit.value)) is None:
+            return exit
+        with self.located(exit.target.location):
+            super().require(scalar_tensor(False, bool), *found)
+        return Exit(NEVER)
+
+    def require(self, holds: Tensor, failure: Failure, values: Sequence[Tensor]) -> None:
+        is_own_block = self.blocks[-1] is self.paths.levels[-1].arm.block
+        if not (is_own_block and any(handler.catches(failure.type) for handler in self.handlers)):
+            return super().require(holds, failure, values)
+        split, error = self.paths.fork(Number(bool, ~holds)), staged_exception(failure, values)
+        self.paths.turn(split, Exit(Raised(failure.type, user_location(), len(error.args)), error))
+
+    def needs_python_loop(self) -> None:
+        """What happens here is better done with a Python index, if a loop could give one."""
+        if self.speculations:
+            self.lessons.unrolled.add(self.speculations[-1])
+            raise Retrace
+
+    @contextmanager
+    def inside_root(self) -> Iterator[None]:
+        """Record into the outermost block, ahead of the regions that are open."""
+        self.blocks.append(self.root)
+        try:
+            yield
+        finally:
+            self.blocks.pop()
+
+    # Objects
+
+    def existing(self, *more: Any) -> Callable[[Any], bool]:
+        """A test for the objects that the user's code can reach now."""
+        outside = self.guards.outside
+        roots = [*more, *(slot.owner for frame in self.frames for slot in frame.slots.values())]
+        roots += [loop.source for loop in self.loops]
+        written = (slot for level in self.paths.levels for slot, _ in level.undo.values())
+        roots += [slot.get() for slot in written if id(slot.owner) in outside]
+        found = reachable(roots, outside)
+        return lambda item: id(item) in found or self.guards.is_outside(item)
+
+    def snapshots_by_value(self) -> Snapshots:
+        """Snapshots that copy everything that the trace has made."""
+        return Snapshots(self.guards.is_outside)
+
+    def outside_writes(self) -> dict[Any, Slot]:
+        """What the current path has changed in objects that outlive the call."""
+        changed = self.paths.changed(0) | self.guards.unread_writes
+        return {key: slot for key, slot in changed.items() if id(slot.owner) in self.guards.outside}
+
+    def touch(self, slot: Slot) -> None:
+        """Announce a write."""
+        if not self.is_idle:
+            self.check_alias(slot.owner)
+            self.paths.touch(slot)
+
+    def check_alias(self, item: Any, *others: Any) -> None:
+        """Make sure that `item` is no merged copy of, or for, an object that can still be seen."""
+        group = self.aliases.groups.get(id(item))
+        if group is None:
+            return
+        is_seen = (
+            (lambda x: any(x is other for other in others))
+            if others
+            else self.existing(self.aliases)
+        )
+        if not any(member is not item and is_seen(member) for member in group.members.values()):
+            return
+        if untried := group.sites - self.lessons.by_identity - {None}:
+            self.lessons.by_identity |= untried
+            raise Retrace
+        raise StagingError(
+            f"this {type(item).__name__} may be the same object as another, depending on a tensor",
+            "copy it (`clone()`, `copy()`) before changing it, or build a new one",
+        )
+
+    def advance(self, item: Any) -> None:
+        """Announce a change that cannot be undone, as to an iterator."""
+        if self.is_idle:
+            return
+        slot = self._progress.setdefault(id(item), ProgressSlot(item, Progress()))
+        if (slot.get() == slot.name.actual) is not True:
+            raise StagingError(
+                f"{slot} is advanced or changed under the control of a tensor",
+                "put its items in a list first, or use it only outside the branch or loop",
+            )
+        slot.name.actual += 1
+        self.paths.write(slot, slot.name.actual)
+
+    def check_progress(self, item: Any) -> None:
+        """Make sure that `item` is in the state that the current path gave it."""
+        slot = self._progress.get(id(item))
+        if slot is not None and (slot.get() == slot.name.actual) is not True:
+            self.advance(item)
+
+    # What the library asks of a trace
+
+    def capture(self, tensor: Tensor) -> Tensor:
+        return self.guards.capture(tensor)
+
+    def before_write(self, tensor: Tensor, data: bool = True) -> None:
+        if not data:
+            self.before_grad_use(tensor)
+            self.paths.touch(GradSlot(tensor))
+        if tensor._base is None:
+            self.touch(TensorSlot(tensor))
+
+    def before_grad_use(self, tensor: Tensor) -> None:
+        self.check_alias(tensor)
+        self.guards.read_grad(tensor)
+
+    def optional(self, present: Tensor, value: Tensor) -> Any:
+        return Choice(select(number_from(present), 1, 0), {0: None, 1: value})
+
+    def describe(self, value: Any, conversion: str, spec: str) -> str:
+        if self.holes is None or isinstance(value, Opaque) and not isinstance(value, str):
+            return super().describe(value, conversion, spec)
+        self.holes.append(Hole(value, conversion, spec))
+        return f"\ue000{len(self.holes) - 1}\ue001"
+
+    def watch(self, owner: Watched) -> None:
+        self.guards.watch(owner)
+
+    def callee(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return self._callee(function)
+
+    def host_input(self, read: Callable[[], float]) -> Any:
+        if self.deferred:
+            raise StagingError(
+                "a learning rate is read after this call has changed it",
+                "step the schedule last in the function, or outside it",
+            )
+        return self.guards.host_input(read)
+
+    def defer(self, action: Callable[[], object]) -> None:
+        if len(self.paths.levels) > 1:
+            self.needs_python_loop()
+            super().defer(action)
+        self.deferred.append(action)
+
+
+_idle = threading.local()
+
+
+def current() -> Session:
+    """This thread's trace, or its idle session."""
+    if isinstance(state.tracer, Session):
+        return state.tracer
+    if not hasattr(_idle, "session"):
+        _idle.session = Session()
+    return _idle.session

@@ -1,0 +1,75 @@
+"""The ways in which a path through the user's code ends."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+from congeal.runtime.errors import PACKAGE_FOLDER, Location, StagingError
+
+
+class Jump(BaseException):
+    """Ends the current path. The construct that owns `target` takes it up again, with `value`."""
+
+    def __init__(self, target: Any, value: Any = None) -> None:
+        self.target, self.value = target, value
+
+
+NEVER = object()  # the target of a path on which the program raises, so that nothing follows
+
+
+class Raised(NamedTuple):
+    """The target of a path that ends in an exception, which is its value."""
+
+    type: type[BaseException]
+    location: Location | None
+    argument_count: int
+
+
+@dataclass(eq=False)
+class Exit:
+    """The end of a path that is waiting to be taken up."""
+
+    target: Any
+    value: Any = None
+
+    def take(self) -> NoReturn:
+        """End the current path in this way."""
+        if type(self.target) is not Raised:
+            raise Jump(self.target, self.value)
+        vars(self.value).setdefault(RAISED_AT, self.target.location)
+        raise self.value
+
+
+RAISED_AT = "_raised_at"
+
+
+class Retrace(BaseException):
+    """An assumption of this trace has failed and has been withdrawn: start again."""
+
+
+def is_path_end(error: BaseException | None) -> bool:
+    """Whether `error` only ends one path of the user's code, and not the whole trace."""
+    if isinstance(error, (StagingError, RecursionError, MemoryError)):
+        return False
+    return error is None or isinstance(error, (Jump, Exception, SystemExit))
+
+
+def exit_for(error: BaseException | None, otherwise: Any = None, value: Any = None) -> Exit:
+    """How a path ends that raised `error`; with none, it goes to `otherwise`."""
+    if error is None:
+        return Exit(otherwise, value)
+    if isinstance(error, Jump):
+        return Exit(error.target, error.value)
+    return Exit(Raised(type(error), raised_at(error), len(error.args)), error)
+
+
+def raised_at(error: BaseException) -> Location | None:
+    """The innermost line of the user's code in the exception's traceback."""
+    location, entry = None, error.__traceback__
+    while entry is not None:
+        code = entry.tb_frame.f_code
+        if not code.co_filename.startswith((PACKAGE_FOLDER, "<congeal")):
+            location = Location(code.co_filename, entry.tb_lineno, code.co_name)
+        entry = entry.tb_next
+    return vars(error).get(RAISED_AT) or location

@@ -1,0 +1,243 @@
+"""One call of a function, traced into a program, its guards, and the form of what it leaves."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from congeal.jit.spec import InputSpec
+from congeal.jit.staging import calls
+from congeal.jit.staging.checks import are_distinct
+from congeal.jit.staging.forms import DIFFERS, Form, Joiner, Snapshots
+from congeal.jit.staging.guards import Guards, Source
+from congeal.jit.staging.host import forget_payloads
+from congeal.jit.staging.inputs import Input
+from congeal.jit.staging.merging import snapshot_state
+from congeal.jit.staging.session import Lessons, Session
+from congeal.jit.staging.signals import NEVER, Exit, Raised, Retrace
+from congeal.jit.staging.slots import CONTAINERS, Slot, TensorSlot
+from congeal.jit.staging.transport import flatten_fully
+from congeal.runtime import dtypes
+from congeal.runtime.errors import StagingError
+from congeal.runtime.ir import Program, Value
+from congeal.runtime.state import grad_mode, state, untraced
+from congeal.runtime.tensor import Tensor
+
+RETURNED = "returned"  # the target of the paths on which the function returns
+
+# A trace changes outside objects until it ends, so there is one at a time.
+trace_lock = threading.RLock()
+
+
+@dataclass
+class Request:
+    """What to trace: `invoke(call, *arguments)` makes the call through `call(function)`."""
+
+    invoke: Callable[..., Any]
+    name: str
+    arguments: dict[str, Any]
+    specs: dict[int, InputSpec]
+    number_inputs: Collection[str] = ()
+    for_saving: bool = False  # results are copies, and every float argument may want a gradient
+
+
+@dataclass(eq=False)
+class Trace:
+    """The program's outputs are the leaves of `form`, and then a new value for each of `written`.
+
+    `form` is a tuple: an Exit with the result or the exception, then the contents of `slots`.
+    """
+
+    program: Program
+    guards: Guards
+    inputs: list[Input]
+    form: Form
+    slots: list[Slot]
+    written: list[Input]
+    results: list[Value]  # the tensors in what the function returns
+    released: set[Value]
+    deferred: list[Callable[[], object]]
+    names: list[str]  # of the parameters
+    arguments: list[Any] = field(default_factory=list)  # as the function saw them
+
+
+def trace(request: Request) -> Trace:
+    """Trace until no assumption fails; each failure withdraws one for good."""
+    lessons, error = Lessons(number_inputs=set(request.number_inputs)), None
+    with trace_lock, untraced():
+        while True:
+            session = Session(lessons, calls.call)
+            try:
+                return _attempt(session, request)
+            except Retrace:
+                continue
+            except Exception as failure:
+                error = error or failure
+                if session.speculations:
+                    lessons.unrolled.add(session.speculations[-1])
+                elif session.has_speculated:
+                    lessons.unroll_all = True
+                elif lessons.number_inputs:
+                    lessons.number_inputs = set()
+                else:
+                    raise
+
+
+def _attempt(session: Session, request: Request) -> Trace:
+    guards, paths = session.guards, session.paths
+    guards.inputs.specs, guards.inputs.all_differentiable = dict(request.specs), request.for_saving
+    guards.checks.require(f"state.grad_enabled is {state.grad_enabled}", "grad mode")
+    default = guards.checks.constant(dtypes.default_float)
+    guards.checks.require(
+        f"{default}() == {guards.checks.constant(dtypes.default_float())}",
+        "the default dtype",
+        True,
+    )
+    try:
+        with grad_mode(mode := state.grad_enabled), session:
+            try:
+                named = enumerate(request.arguments.items())
+                arguments = [
+                    guards.admit(value, f"a{at}", name, True) for at, (name, value) in named
+                ]
+                end = _run(session, lambda: request.invoke(calls.call, *arguments))
+                if state.grad_enabled is not mode:
+                    raise StagingError(
+                        "the function leaves grad mode changed", "switch it in a `with` block"
+                    )
+                result = _collect(session, request, end)
+                result.arguments = arguments
+            finally:
+                while len(paths.levels) > 1:
+                    while session.blocks[-1] is not paths.levels[-1].arm.block:
+                        session.pop()
+                    paths.close(None)
+                for slot, old in paths.levels[0].undo.values():
+                    if id(slot.owner) in guards.outside:
+                        slot.set(old)
+    finally:
+        guards.uninstall()
+    guards.seal_watched()
+    return result
+
+
+def _run(session: Session, function: Callable[[], Any]) -> Any:
+    """The merged ways in which the function ends."""
+    current = session.attempt(function, RETURNED)
+    has_effects = session.outside_writes() or any(
+        op.has_effect() and op.primitive.name != "check" for op in session.root.ops
+    )
+    if (
+        type(current.target) is Raised
+        and len(session.paths.levels) == 1
+        and not has_effects
+        and _is_plain(current.value)
+    ):
+        raise current.value
+    current = session.settle(current)
+    for exit in (current, *session.paths.waiting(-1)):
+        if exit.target is not NEVER:
+            exit.target, exit.value = session, Exit(exit.target, exit.value)
+    end = session.paths.gather(0, current, session)
+    return end.value if end else Exit(RETURNED)
+
+
+def _is_plain(error: BaseException) -> bool:
+    return not Joiner(())(Snapshots(lambda _: False)(error.args)).leaves()
+
+
+def _collect(session: Session, request: Request, end: Any) -> Trace:
+    guards = session.guards
+    slots = [slot for slot in session.outside_writes().values() if not isinstance(slot, TensorSlot)]
+    copies = Snapshots(
+        lambda item: guards.is_outside(item) and not isinstance(item, (Tensor, tuple, *CONTAINERS))
+    )
+    snapshot = snapshot_state(copies, end, slots)
+    tensors = [node for node in snapshot.nodes() if node.kind == "tensor"]
+    results = [node.payload for node in snapshot.children[0].nodes() if node.kind == "tensor"]
+    if not request.for_saving:
+        sharers = Counter(key for node in tensors for key in node.origins)
+
+        def stays_a_view(view: Tensor) -> bool:
+            return guards.is_outside(view._base) or sharers[id(view._base)] > 1
+
+        snapshot = snapshot_state(Snapshots(guards.is_outside, keeps_view=stays_a_view), end, slots)
+    form = Joiner(())(snapshot)
+    outputs = flatten_fully(snapshot, form)
+    inputs = guards.inputs.all
+    written = [entry for entry in inputs if entry.twin._data is not entry.value]
+    if written or slots or guards.compares_identity:
+        _guard_aliasing(session, written)
+        guards.inputs.guard_leafness()
+    session.root.results = outputs + [entry.twin._data for entry in written]
+    for entry in written:
+        entry.is_steady, entry.ends_with_gradient = False, not entry.twin._stop_gradient
+        entry.is_leaf = entry.twin.is_leaf
+    steady = frozenset(at for at, entry in enumerate(inputs) if entry.is_steady)
+    updates = {len(outputs) + at: inputs.index(entry) for at, entry in enumerate(written)}
+    forget_payloads(form)
+    program = Program(session.root, request.name, steady, updates)
+    return Trace(
+        program,
+        guards,
+        inputs,
+        form,
+        slots,
+        written,
+        results,
+        session.released,
+        session.deferred,
+        list(request.arguments),
+    )
+
+
+def _guard_aliasing(session: Session, written: list[Input]) -> None:
+    """Objects that were two in this trace must be two in every call, once one is changed."""
+    guards = session.guards
+    roots = Counter(id(entry.real._root()) for entry in guards.inputs.all if entry.real is not None)
+    if any(roots[id(entry.real._root())] > 1 for entry in written if entry.real is not None):
+        session.lessons.views_share = True
+        raise Retrace
+
+    def is_mutable(source: Source) -> bool:
+        is_whole = not (
+            isinstance(source.value, Tensor)
+            and source.value._base is not None
+            and session.lessons.views_share
+        )
+        return (
+            is_whole
+            and not isinstance(source.value, (tuple, slice))
+            and not isinstance(getattr(source.value, "_data", None), Value)
+        )
+
+    # Several keys can share one expression: an array and its tensor, a list and its tail.
+    sources = {
+        source.expression: source for source in guards.outside.values() if is_mutable(source)
+    }
+    fetched = {name: x.value for name, x in sources.items() if name not in guards.checks.namespace}
+    pinned = frozenset(
+        id(x.value._root() if isinstance(x.value, Tensor) else x.value)
+        for name, x in sources.items()
+        if name not in fetched
+    )
+    if are_distinct(fetched.values(), pinned):
+        condition = f"are_distinct([{', '.join(fetched)}], {guards.checks.constant(pinned)})"
+        guards.checks.require(condition, "which inputs are one object")
+    elif written and not session.lessons.views_share:
+        session.lessons.views_share = True
+        raise Retrace
+    elif written:
+        raise StagingError(
+            "the function writes to arrays that overlap in memory",
+            "pass copies, or views of one tensor",
+        )
+
+
+def held_objects(form: Form) -> list[Any]:
+    """The objects that a form holds as they are."""
+    held = [node.same for node in form.nodes() if node.same is not DIFFERS]
+    return held + [x for node in form.nodes() if node.element for x in held_objects(node.element)]

@@ -1,0 +1,244 @@
+"""`jit.load`, and the Layer that it gives."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any, Self
+
+from congeal.jit.archive import Archive, LoadError, read_archive
+from congeal.jit.archive.validation import entries, expect, look_up
+from congeal.jit.entry import Runner, leave
+from congeal.jit.manifest import RANDOM_KEY, Argument, Method, decode_method
+from congeal.jit.spec import ArgumentError, InputSpec, match_specs
+from congeal.jit.staging.transport import Rebuilder
+from congeal.jit.staging.values import Choice
+from congeal.nn import Layer
+from congeal.nn.parameter import Parameter
+from congeal.runtime import views
+from congeal.runtime.creation import to_variable
+from congeal.runtime.inlining import inline
+from congeal.runtime.ir import Value
+from congeal.runtime.random import generator_key
+from congeal.runtime.reverse.flow import Flow
+from congeal.runtime.state import grad_mode, state, structure
+from congeal.runtime.tensor import Tensor, wrap
+
+SUFFIX = ".congeal"
+_ROLES = {role: role for role in ("parameter", "frozen", "buffer", "constant")}
+
+
+def with_suffix(path: str | os.PathLike[str]) -> str:
+    """The name of the file for `path`."""
+    name = os.fspath(path)
+    if not os.path.basename(name):
+        raise ValueError(f"{name!r} names a folder; the path must end in a file's name")
+    return name if name.endswith(SUFFIX) else name + SUFFIX
+
+
+def load(path: str | os.PathLike[str]) -> TranslatedLayer:
+    """Read what `jit.save` wrote. None of the model's source is needed."""
+    path = with_suffix(path)
+    archive = read_archive(path)
+    try:
+        return TranslatedLayer(archive)
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise LoadError(f"cannot load {path}: its manifest is damaged ({error})") from None
+
+
+class TranslatedLayer(Layer):
+    """A loaded Layer, with the saved methods and weights. It starts in eval mode."""
+
+    def __init__(self, archive: Archive) -> None:
+        super().__init__()
+        methods, weights, frozen = entries(archive.manifest, "methods", "weights", "frozen")
+        self._is_frozen = False
+        self._keys: dict[str, str] = {}
+        tensors: dict[str, Tensor] = {}
+        for key, stored, role in weights:
+            if stored not in tensors:
+                tensors[stored] = _weight(
+                    look_up(archive.tensors, stored, "weight"), look_up(_ROLES, role, "role")
+                )
+                self._keys[stored] = key
+            self._hold(expect(key, str), tensors[stored], persistable=role != "constant")
+        for name, item in methods:
+            method = decode_method(item, look_up(archive.programs, name, "program"))
+            for source, value in zip(method.inputs, method.program.inputs, strict=True):
+                if (
+                    isinstance(source, str)
+                    and source != RANDOM_KEY
+                    and (tensors[source].dtype, tensors[source].sizes) != value.type
+                ):
+                    raise ValueError(f"the weight {source!r} does not fit its program")
+            if name != "forward" and hasattr(self, name):
+                raise ValueError(f"a method may not be named {name!r}")
+            setattr(self, name, LoadedMethod(self, name, method))
+        self.eval()
+        self._is_frozen = bool(frozen)
+
+    def _hold(self, key: str, tensor: Tensor, persistable: bool) -> None:
+        """Keep a weight in nested layers, so that `state_dict` has the original's keys."""
+        holder: Layer = self
+        *path, name = key.split(".")
+        for part in path:
+            holder = (
+                holder._sub_layers[part]
+                if part in holder._sub_layers
+                else holder.add_sublayer(part, Layer())
+            )
+        if isinstance(tensor, Parameter):
+            holder._parameters[name] = tensor
+        else:
+            holder._buffers[name] = tensor
+            holder._set_persistable(name, persistable)
+
+    def _weight(self, stored: str) -> Tensor:
+        if stored == RANDOM_KEY:
+            return generator_key
+        path, _, name = self._keys[stored].rpartition(".")
+        holder = self.get_sublayer(path)
+        if state.tracer is not None:
+            state.tracer.guards.watch(holder, fully=True)  # type: ignore[attr-defined]
+        return holder._parameters[name] if name in holder._parameters else holder._buffers[name]
+
+    def train(self, mode: bool = True) -> Self:
+        """Switch to training; the saved programs keep the behaviour of eval mode."""
+        if mode and self._is_frozen:
+            warnings.warn(
+                "this layer was saved in eval mode, so its dropout and batch statistics stay frozen",
+                stacklevel=2,
+            )
+        return super().train(mode)
+
+    def program(self, method_name: str = "forward") -> Any:
+        """The program of a saved method."""
+        return getattr(self, method_name).method.program
+
+
+def _weight(array: Any, role: str) -> Tensor:
+    if role in ("buffer", "constant"):
+        return wrap(array)
+    parameter = Parameter(requires_grad=role == "parameter")
+    parameter._data = array
+    return parameter
+
+
+def _spec(value: Value, name: str) -> InputSpec:
+    return InputSpec(
+        [size if type(size) is int else repr(size) for size in value.shape], value.dtype, name
+    )
+
+
+class LoadedMethod:
+    """One saved method. It takes its tensors nested as they were, or flat, or by name."""
+
+    def __init__(self, layer: TranslatedLayer, name: str, method: Method) -> None:
+        self.layer, self.__name__, self.method = layer, name, method
+        pairs = zip(method.inputs, method.program.inputs, strict=True)
+        self._arguments = {
+            at: (x, _spec(value, x.name))
+            for at, (x, value) in enumerate(pairs)
+            if isinstance(x, Argument)
+        }
+        self._runners: dict[tuple[int, ...], Runner] = {}
+        self._weights: tuple[int | None, list[Any]] = None, []
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        names = [x.name for x, _ in self._arguments.values()]
+        usable = len(set(names)) == len(names) and all(map(str.isidentifier, names))
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        return inspect.Signature(
+            [
+                inspect.Parameter(name if usable else f"input_{at}", kind)
+                for at, name in enumerate(names)
+            ]
+        )
+
+    def specs(self) -> tuple[InputSpec, ...]:
+        """The spec of each tensor that the method takes."""
+        return tuple(spec for _, spec in self._arguments.values())
+
+    def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        wanted, parameters = [x for x, _ in self._arguments.values()], self.method.parameters
+        if not kwargs and len(args) == len(wanted) and all(hasattr(x, "dtype") for x in args):
+            return list(args)
+        expected = f"`{self.__name__}` takes {', '.join(x.name for x in wanted) or 'nothing'}"
+        given = dict(zip(parameters, args, strict=False))
+        unknown = kwargs.keys() - parameters.keys() - {x.name for x in wanted}
+        if len(args) > len(parameters) or unknown or given.keys() & kwargs.keys():
+            raise ArgumentError(
+                f"{expected}, not {len(args)} argument(s) and the keywords {list(kwargs)}"
+            )
+        given |= kwargs
+        for name, text in parameters.items():
+            if text is not None and name in given and repr(given[name]) != text:
+                raise ArgumentError(
+                    f"`{name}` was {text} when the program was saved, and cannot change"
+                )
+        try:
+            return [
+                kwargs[x.name]
+                if x.name in kwargs and x.name != x.parameter
+                else functools.reduce(_part, x.path, given[x.parameter])
+                for x in wanted
+            ]
+        except (LookupError, AttributeError, TypeError) as error:
+            raise ArgumentError(f"{expected}, but {error} is missing") from None
+
+    def _inputs(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
+        epoch, weights = self._weights
+        if epoch != structure.epoch or state.tracer is not None:
+            epoch, weights = (
+                structure.epoch,
+                [self.layer._weight(x) if isinstance(x, str) else None for x in self.method.inputs],
+            )
+            self._weights = epoch, weights
+        inputs, sizes = list(weights), dict[str, Any]()
+        for (at, (argument, spec)), value in zip(
+            self._arguments.items(), self._bind(args, kwargs), strict=True
+        ):
+            if state.tracer is None:
+                match_specs(spec, value, argument.name, {}, sizes)
+            inputs[at] = to_variable(value)
+        return inputs
+
+    def _runner(self, inputs: list[Tensor]) -> Runner:
+        wanted = (
+            tuple(at for at, x in enumerate(inputs) if not x._stop_gradient)
+            if state.grad_enabled
+            else ()
+        )
+        if wanted not in self._runners:
+            program = self.method.program
+            reached = Flow(program.outputs, lambda _: False).active(
+                program.inputs[at] for at in wanted
+            )
+            tracked = [at for at, value in enumerate(program.outputs) if value in reached]
+            self._runners[wanted] = Runner(program, "native", wanted, tracked)
+        return self._runners[wanted]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        inputs, program = self._inputs(args, kwargs), self.method.program
+        outputs = self._runner(inputs)(inputs) if state.tracer is None else inline(program, inputs)
+        for out, at in program.updates.items():
+            with grad_mode(
+                state.grad_enabled and (inputs[at].stop_gradient or not inputs[at].is_leaf)
+            ):
+                views.assign(inputs[at], outputs[out])
+        exit = Rebuilder(self.method.result, outputs[: len(outputs) - len(program.updates)]).build()
+        return exit.each(leave) if type(exit) is Choice else leave(exit)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a loaded method cannot be pickled; use jit.save and jit.load")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> LoadedMethod:
+        return LoadedMethod(memo.get(id(self.layer), self.layer), self.__name__, self.method)
+
+
+def _part(container: Any, key: Any) -> Any:
+    return container[key] if isinstance(container, (list, tuple, dict)) else getattr(container, key)
