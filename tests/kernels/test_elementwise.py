@@ -81,6 +81,8 @@ def test_halves_round_exactly(half):
     [
         (prims.exp, np.exp),
         (prims.log, np.log),
+        (prims.sin, np.sin),
+        (prims.cos, np.cos),
         (prims.tanh, np.tanh),
         (prims.erf, scipy.special.erf),
         (prims.sigmoid, scipy.special.expit),

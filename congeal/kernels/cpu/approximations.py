@@ -1,4 +1,4 @@
-"""float32 exp, log, tanh, sigmoid and erf as branch-free polynomials, good to about 2 ulp."""
+"""The common float32 functions as branch-free polynomials, good to 3 ulp."""
 
 from __future__ import annotations
 
@@ -7,8 +7,12 @@ from collections.abc import Callable, Sequence
 
 from congeal.kernels.cpu.builder import Value
 
+MAX_ANGLE = 1e5  # of sin and cos
+
 _LN2_HIGH = 0.693359375  # few enough bits that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_PI_HIGH = round(math.pi * 2**30) / 2**30
+_PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)  # the sine is what `math.pi` lacks
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 
 # Minimax fits, lowest power first: (exp(r) - 1 - r) / r**2 for |r| < 0.35, and
@@ -96,10 +100,26 @@ def _log(x: Value) -> Value:
     return ((x > 0.0) & (x < math.inf)).select(result, special)
 
 
+def _sine(x: Value, quarter_turns: int) -> Value:
+    """sin(x + quarter_turns * pi / 2). The angle is reduced in float64, to keep it near a zero."""
+    shifted = _fma(x, 1 / math.pi, x.like(quarter_turns / 2)) + _ROUNDER
+    turns = (shifted - _ROUNDER - quarter_turns / 2).convert("fpext", "double")
+    near = _fma(turns, -_PI_LOW, _fma(turns, -_PI_HIGH, x.convert("fpext", "double")))
+    r = near.convert("fptrunc", "float")
+    series = [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 7)]
+    value = _fma(_polynomial(r * r, series) * (r * r), r, r)
+    value = x.f.intrinsic("copysign", _at_most(x.f.intrinsic("fabs", value), 1.0), r)
+    sign = shifted.convert("bitcast", "i32") << 31
+    result = (value.convert("bitcast", "i32") ^ sign).convert("bitcast", "float")
+    return result if quarter_turns else x.eq(0.0).select(x, result)
+
+
 APPROXIMATIONS: dict[str, Callable[[Value], Value]] = {
     "exp": _exp,
     "sigmoid": _sigmoid,
     "tanh": _tanh,
     "erf": _erf,
     "log": _log,
+    "sin": lambda x: _sine(x, 0),
+    "cos": lambda x: _sine(x, 1),
 }

@@ -5,10 +5,10 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
-from congeal.kernels.cpu.approximations import APPROXIMATIONS
+from congeal.kernels.cpu.approximations import APPROXIMATIONS, MAX_ANGLE
 from congeal.kernels.cpu.builder import BITS, Value
 from congeal.kernels.cpu.formats import is_unsigned, rounded
-from congeal.runtime.dtypes import FLOATS, DType, bool_
+from congeal.runtime.dtypes import FLOATS, DType, bool_, float64
 
 _PLAIN: dict[str, Callable[..., Value]] = {
     "add": operator.add,
@@ -26,8 +26,19 @@ _PLAIN: dict[str, Callable[..., Value]] = {
 _ON_BOOLS = {"add": "bit_or", "maximum": "bit_or", "multiply": "bit_and", "minimum": "bit_and"}
 _INTRINSICS = {name: name for name in ("floor", "ceil", "trunc", "sqrt")}
 _INTRINSICS |= {"abs": "fabs", "round": "rint"}
+_LANE_BY_LANE = {*APPROXIMATIONS, "expm1", "log1p", "pow", "floor_divide", "remainder", "atan2"}
+_LANE_BY_LANE |= {
+    f"{a}{name}{h}" for name in ("sin", "cos", "tan") for a in ("", "a") for h in ("", "h")
+}
 _EXACT = {"where", "neg", "abs", "sign", "maximum", "minimum", "less", "less_equal"}
 _EXACT |= {"equal", "not_equal"}
+
+
+def instruction_count(name: str, dtype: DType) -> int:
+    """A guess at what one vector of a primitive costs."""
+    if name in APPROXIMATIONS and dtype != float64:
+        return 16
+    return 200 if name in _LANE_BY_LANE else 6 if name in ("divide", "sqrt") else 1
 
 
 def compute(name: str, dtype: DType, *args: Value) -> Value:
@@ -50,7 +61,7 @@ def _on_floats(name: str, x: Value, *rest: Value, is_constant: bool) -> Value:
     if name in _INTRINSICS:
         return f.intrinsic(_INTRINSICS[name], x)
     if name in APPROXIMATIONS and x.element == "float":
-        return APPROXIMATIONS[name](x)
+        return APPROXIMATIONS[name](x) if name not in ("sin", "cos") else _periodic(name, x)
     match name:
         case "less":
             return x < y
@@ -68,6 +79,20 @@ def _on_floats(name: str, x: Value, *rest: Value, is_constant: bool) -> Value:
         case "floor_divide" | "remainder":
             return _float_divmod(x, y)[name == "remainder"]
     return _from_library(name, x, *rest)
+
+
+def _any_lane(flags: Value) -> Value:
+    if flags.lanes == 1:
+        return flags
+    return flags.f.call("i1", f"llvm.vector.reduce.or.{flags.suffix}", flags)
+
+
+def _periodic(name: str, x: Value) -> Value:
+    """The polynomial, and the C library for the rare angles that it cannot reduce."""
+    result, is_huge = x.f.cell(APPROXIMATIONS[name](x)), x.f.intrinsic("fabs", x) > MAX_ANGLE
+    with x.f.when(_any_lane(is_huge)):
+        result.value = is_huge.select(_from_library(name, x), result.value)
+    return result.value
 
 
 def _from_library(name: str, *args: Value) -> Value:
@@ -136,10 +161,7 @@ def _integer_power(x: Value, y: Value, unsigned: bool) -> Value:
     is_negative = f.constant("i1", False, x.lanes) if unsigned else y < 0
     result, base, left = f.cell(x.like(1)), f.cell(x), f.cell(is_negative.select(y & 1, y))
     with f.repeat() as done:
-        more = left.value.ne(0)
-        if x.lanes > 1:
-            more = f.call("i1", f"llvm.vector.reduce.or.{more.suffix}", more)
-        f.leave_unless(more, done)
+        f.leave_unless(_any_lane(left.value.ne(0)), done)
         result.value *= (left.value & 1).ne(0).select(base.value, 1)
         base.value *= base.value
         left.value = f.binary("lshr", left.value, 1)

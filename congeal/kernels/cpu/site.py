@@ -108,7 +108,7 @@ class Site:
         is_uniform = self.lanes == 1 or (isinstance(step, int) and step == 0)
         return self.f.integer(first) if is_uniform else self._steps(step) + first
 
-    def _address(self, buffer: Buffer, at: Expr, shift: Expr) -> tuple[Value, Int]:
+    def address(self, buffer: Buffer, at: Expr, shift: Expr) -> tuple[Value, Int]:
         """The first lane's address and the step to the next; or an address for each lane."""
         element, (first, step) = formats.memory_type(buffer.dtype), self._line(at)
         address = self.operand(buffer).at(first, element)
@@ -118,7 +118,7 @@ class Site:
 
     def _load(self, buffer: Buffer, at: Expr, shift: Expr, guard: Expr) -> Value:
         f, element = self.f, formats.memory_type(buffer.dtype)
-        address, step = self._address(buffer, at, shift)
+        address, step = self.address(buffer, at, shift)
         allowed = None if guard is ex.TRUE else self.value(guard)
         is_uniform = address.lanes == 1 and isinstance(step, int) and step == 0
         if is_uniform and (allowed is None or allowed.lanes == 1):
@@ -148,7 +148,7 @@ class Site:
                 "add", dtype, self._load(store.buffer, store.at, store.shift, ex.TRUE), value
             )
         raw = formats.to_memory(value, dtype).splat(self.lanes)
-        address, step = self._address(store.buffer, store.at, store.shift)
+        address, step = self.address(store.buffer, store.at, store.shift)
         if self.lanes > 1 and (address.lanes > 1 or not (isinstance(step, int) and step == 1)):
             address = address.at(self._steps(step), raw.element)
         store_lanes(address, raw, self.mask)

@@ -9,12 +9,12 @@ from typing import Any, NoReturn
 from congeal.kernels import expressions as ex
 from congeal.kernels.expressions import Buffer
 from congeal.kernels.fusion import fuse
+from congeal.kernels.hoisting import hoist_from_loops, set_aside_steady_work
 from congeal.kernels.layouts import Lazy
 from congeal.kernels.lowering import conditions, control, effects, products  # noqa: F401
 from congeal.kernels.lowering.context import Lowering, Target
 from congeal.kernels.memory import plan_memory
 from congeal.kernels.plan import Assign, Output, Plan, Share
-from congeal.kernels.steady import set_aside_steady_work
 from congeal.runtime.dtypes import int64
 from congeal.runtime.ir import Program, TensorType
 from congeal.runtime.sizes import Size, Sizes, product
@@ -31,6 +31,7 @@ def lower_program(program: Program, target: Target) -> Plan:
         lower.steps.append(Share(buffer, result.buffer, result.offset))
         lower.plan.outputs.append(Output(buffer, result.shape))
     set_aside_steady_work(lower.plan, lower.steady)
+    hoist_from_loops(lower.plan)
     fuse(lower.plan)
     plan_memory(lower.plan)
     return lower.plan

@@ -115,9 +115,22 @@ def _if(lower: Lowering, flag: Lazy) -> list[Lazy]:
     return [carrier.lazy for carrier in outputs]
 
 
+def _gather_before_loop(lower: Lowering, body: Block) -> None:
+    """Copy, once, the strided views that every pass would otherwise read element by element."""
+    read = (value for op in body.ops if op.primitive.kind == "elementwise" for value in op.inputs)
+    for value in dict.fromkeys(read):
+        x = lower.values.get(value)
+        if x is None or not x.is_view:
+            continue
+        strides = [stride for size, stride in zip(x.shape, x.strides, strict=True) if size != 1]
+        if strides and all(isinstance(stride, int) and stride not in (0, 1) for stride in strides):
+            lower.values[value] = lower.copied(x)
+
+
 @lowers(prims.while_)
 def _while(lower: Lowering, flag: Lazy, *initial: Lazy) -> list[Lazy]:
     (region,) = lower.op.regions
+    _gather_before_loop(lower, region)
     outputs = _carriers(lower, lower.op.outputs)
     step = While(Variable(bool_), [])
     lower.steps.append(Assign(step.flag, flag.expr))

@@ -1,0 +1,93 @@
+"""How a `Loops` kernel meets the vector unit: along which axis, and how many lanes at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from congeal.kernels import expressions as ex
+from congeal.kernels.cpu.arithmetic import instruction_count
+from congeal.kernels.cpu.frame import blocks
+from congeal.kernels.cpu.machine import Machine
+from congeal.kernels.expressions import Expr
+from congeal.kernels.layouts import BroadcastStep, estimate, is_below
+from congeal.kernels.loops import Loops
+from congeal.runtime.dtypes import float32
+from congeal.runtime.sizes import Size, Sizes, product
+
+_LIGHT = 12  # instructions in a loop body that leaves registers for four vectors at once
+
+
+def cost_of(exprs: Sequence[Expr]) -> int:
+    """Roughly how many instructions one vector of these takes."""
+    return sum(
+        3 if expr.op == "load" else instruction_count(expr.op, expr.dtype)
+        for expr in ex.walk(exprs)
+        if expr.axes and expr.args
+    )
+
+
+def _is_scattered(stride: Size) -> bool:
+    return stride not in (0, 1) and not isinstance(getattr(stride, "symbol", None), BroadcastStep)
+
+
+class Schedule:
+    """The choices for one kernel.
+
+    Attributes:
+        axis: the axis whose positions are the lanes, or None for scalar code.
+        cross: an outer axis along which the loads in `crossing` are adjacent instead. They are
+            read in square tiles, which are transposed in registers.
+    """
+
+    def __init__(self, kernel: Loops, machine: Machine) -> None:
+        self._kernel, self._machine = kernel, machine
+        self._loads = [part for part in ex.walk(kernel.exprs) if part.op == "load" and part.axes]
+        self.cost = cost_of(kernel.exprs) + 3 * len(kernel.stores)
+        split, shape = len(kernel.outer), kernel.shape
+        free = [a for a in range(len(shape)) if not split <= a < split + kernel.ordered]
+        self.axis = min((a for a in free if shape[a] != 1), key=self._price, default=None)
+        self.is_inner = self.axis is not None and self.axis >= split
+        self.cross, self.crossing = self._crossing(self.axis)
+        self.lanes = 1 if self.axis is None else self._lanes(self.axis)
+
+    def _strides(self, at: Expr) -> Sizes:
+        return ex.strides_of(at, len(self._kernel.shape))
+
+    def _gathered(self, axis: int) -> list[Expr]:
+        return [
+            load
+            for load in self._loads
+            if _is_scattered(self._strides(load.args[0])[axis]) or load.args[1].axes >> axis & 1
+        ]
+
+    def _price(self, axis: int) -> tuple[float, int]:
+        """Instructions for each element; of equal axes the last wins."""
+        kernel, width = self._kernel, self._machine.lanes(float32)
+        scattered = sum(_is_scattered(self._strides(store.at)[axis]) for store in kernel.stores)
+        length = max(estimate(kernel.shape[axis]), 1)
+        each = self.cost + 2 * width * (len(self._gathered(axis)) + 2 * scattered)
+        ending = 8 / max(estimate(product(kernel.inner)), 1) if axis >= len(kernel.outer) else 0
+        return each * blocks(length, width) / length + ending, -axis
+
+    def _crossing(self, axis: int | None) -> tuple[int | None, list[Expr]]:
+        kernel = self._kernel
+        if axis is None or kernel.inner or is_below(kernel.outer[axis], 8):
+            return None, []
+        plain = [x for x in self._gathered(axis) if x.args[1:] == (ex.NO_SHIFT, ex.TRUE)]
+        for cross, length in enumerate(kernel.outer):
+            loads = [load for load in plain if self._strides(load.args[0])[cross] == 1]
+            if loads and not is_below(length, 8):
+                return cross, loads
+        return None, []
+
+    def _lanes(self, axis: int) -> int:
+        """Several registers at once where the work is light, to hide the latency of sums."""
+        kernel = self._kernel
+        stored = [s.buffer.dtype for s in kernel.stores if not (self.is_inner and s.per_row)]
+        widest = max([4, *(dtype.itemsize for dtype in stored + [x.dtype for x in self._loads])])
+        lanes, length = self._machine.vector_bytes // widest, kernel.shape[axis]
+        most = 1 if self._gathered(axis) else 4 if self.cost <= _LIGHT else 2
+        if not isinstance(length, int):
+            return lanes * min(most, 2 if kernel.inner else 1)
+        wider = (n * lanes for n in (4, 2) if n <= most)
+        return next((n for n in wider if length % n == 0 or length > 16 * n), lanes)
