@@ -112,7 +112,7 @@ def generate(model, prompt, limit, stop=END_OF_TEXT):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("prompts", nargs="*", default=["The meaning of life is", "A compiler"])
+    parser.add_argument("prompts", nargs="*", default=["The meaning of life is", "Hello"])
     parser.add_argument("--tokens", type=int, default=32, help="how many to write at most")
     options = parser.parse_args()
     model, tokenizer = pretrained()

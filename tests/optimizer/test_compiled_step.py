@@ -193,7 +193,54 @@ def test_what_a_program_cannot_do_is_refused():
         if x > 0:
             schedule.step()
 
-    for function in (on_one_path, lambda x: optimizer.state_dict(), lambda x: SGD(0.1, [x])):
+    loader = cg.io.DataLoader(range(3))
+    others = lambda x: optimizer.state_dict(), lambda x: SGD(0.1, [x]), lambda x: sum(loader)
+    for function in (on_one_path, *others):
         with pytest.raises(StagingError, match="outside"):
             cg.jit.to_static(function)(cg.to_tensor(1.0))
     assert schedule.last_epoch == 0
+
+
+class Countdown(lr.LRScheduler):
+    def __init__(self):
+        self.rates = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]
+        super().__init__()
+
+    def get_lr(self):
+        return self.rates.pop()
+
+
+SETUPS = {
+    "groups": lambda a, b: Adam(0.1, parameters=[{"params": a}, {"params": b, "beta1": 0.5}]),
+    "tensor beta": lambda a, b: AdamW(0.1, cg.to_tensor([0.5]), parameters=[a, b], amsgrad=True),
+    "master copy": lambda a, b: Momentum(0.01, parameters=[a, b], multi_precision=True),
+    "own schedule": lambda a, b: RMSProp(Countdown(), centered=True, parameters=[a, b]),
+}
+
+
+@pytest.mark.parametrize("setup", SETUPS)
+def test_gradients_accumulated_by_one_program_and_applied_by_another(setup):
+    def observe(wrap):
+        a, b = nn.Parameter([1.0, 2.0]), nn.Parameter(cg.to_tensor([3.0, 4.0], "bfloat16"))
+        optimizer = SETUPS[setup](a, b)
+
+        @wrap
+        def accumulate(x):
+            loss = (a * x + b.astype("float32") * x).sum()
+            loss.backward()
+            return loss
+
+        @wrap
+        def update(loss):
+            optimizer.minimize(loss)
+            optimizer.clear_grad()
+            if optimizer._schedule is not None:
+                optimizer._schedule.step()
+
+        for count in range(1, 7):
+            loss = accumulate(cg.to_tensor([count, -1.0]))
+            if count % 2 == 0:
+                update(loss)
+        return a.tolist() + b.tolist()
+
+    np.testing.assert_allclose(observe(cg.jit.to_static), observe(lambda f: f), rtol=1e-5)
