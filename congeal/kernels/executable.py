@@ -21,6 +21,7 @@ class Executable(NamedTuple):
 
     `run` changes no input, and its outputs share memory with nothing. `run_in_place` may write
     an output in `Program.updates` over its input and return that array; if it raises, it has not.
+    Such an input must share its memory with no other.
     """
 
     run: Run
@@ -32,13 +33,11 @@ def compile_program(program: Program, backend: str = "native") -> Executable:
     if backend not in BACKENDS:
         raise ValueError(f"the back end must be one of {', '.join(BACKENDS)}, not {backend!r}")
     if backend == "reference":
-        run: Run = partial(interpret, program)
-    else:
-        from congeal.kernels.cpu.program import compile_for_cpu
-        from congeal.kernels.passes import optimize
+        return Executable(partial(interpret, program), partial(interpret, program))
+    from congeal.kernels.cpu.program import compile_for_cpu
+    from congeal.kernels.passes import optimize
 
-        run = compile_for_cpu(optimize(program))
-    return Executable(run, run)
+    return Executable(*compile_for_cpu(optimize(program)))
 
 
 def kernel_source(program: Program, target: str) -> str:

@@ -87,9 +87,10 @@ class Host(Step):
 
 @dataclass(eq=False)
 class Allocate(Step):
-    """Give a buffer new memory."""
+    """Give a buffer new memory; or, in a call that allows it, that of the input it goes `over`."""
 
     buffer: Buffer
+    over: int | None = None
 
 
 @dataclass(eq=False)
@@ -192,6 +193,7 @@ class Plan:
     prepare: list[Step] = field(default_factory=list)
     derived: list[Buffer] = field(default_factory=list)
     watched: list[int] = field(default_factory=list)
+    overwrites: dict[int, int] = field(default_factory=dict)  # from outputs to inputs
     arena_bytes: int = 0
 
 

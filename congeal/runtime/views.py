@@ -159,9 +159,9 @@ def _replaced(whole: Tensor, path: tuple[Step, ...], part: Tensor) -> Tensor:
 
 def owns_memory(base: Tensor) -> bool:
     """Whether nothing else can see the array of `base`, so that it may change in place."""
-    return (
-        sys.getrefcount(base._data) <= 2 and base._data.base is None and base._data.flags.writeable
-    )
+    owner = base._data.base  # a large result of a compiled program has a capsule for its block
+    is_own = owner is None or (type(owner).__name__ == "PyCapsule" and not base._external)
+    return is_own and sys.getrefcount(base._data) <= 2 and base._data.flags.writeable
 
 
 def _write_memory(base: Tensor, path: tuple[Step, ...], value: Tensor) -> bool:

@@ -59,7 +59,7 @@ def assert_alike(got, expected, scale=None):
 
 def check(program, *cases, scale=None, machine=None):
     """Each case is a tuple of arrays. Returns the native function."""
-    run = compile_for_cpu(program, machine)
+    run, _ = compile_for_cpu(program, machine)
     for arrays in cases:
         before = [array.tobytes() for array in arrays]
         got = outcome(run, arrays)

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import scipy.special
 
-from congeal.kernels.cpu.program import compile_for_cpu
 from congeal.runtime import dtypes, prims
 from congeal.runtime.ir import TensorType, Value
 from congeal.runtime.primitive import PRIMITIVES
@@ -71,7 +70,7 @@ def test_halves_round_exactly(half):
             every,
             near,
         )
-        widened, narrowed = compile_for_cpu(program)(every, near)
+        widened, narrowed = check(program)(every, near)
         np.testing.assert_array_equal(widened, wide)
         np.testing.assert_array_equal(narrowed.astype(float), near.astype(half).astype(float))
 
@@ -91,7 +90,7 @@ def test_halves_round_exactly(half):
 )
 def test_polynomials_are_within_three_ulp_across_all_floats(primitive, exact):
     x = np.arange(0, 2**32, 4099, dtype=np.uint64).astype(np.uint32).view(np.float32)
-    (got,) = compile_for_cpu(trace(primitive, x))(x)
+    (got,) = check(trace(primitive, x))(x)
     with np.errstate(all="ignore"):
         wanted = exact(x.astype(np.float64))
         nearest = wanted.astype(np.float32)

@@ -112,6 +112,30 @@ def test_results_share_memory_with_nothing(size):
     assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
 
 
+def test_running_in_place_overwrites_only_what_is_safe():
+    def step(x, i, early, weight, moment, mirrored, lagging):
+        early = early * 2
+        gradient = prims.matmul(prims.swap_last(x), x) + early[i]
+        moment = moment * 0.5 + gradient
+        return [early, weight - moment, moment, mirrored[::-1] + 1, weight + lagging]
+
+    def arguments(i):
+        return [sample("float32", 9, 40), np.array(i), *sample("float32", 5, 40, 40).copy()]
+
+    program = replace(trace(step, *arguments(0)), updates={n: n + 2 for n in range(5)})
+    executable, arrays = kernels.compile_program(program), arguments(3)
+    expected = check(program, arrays, scale=1)(*arrays)
+    results = executable.run_in_place(*arrays)
+    assert_alike(results, expected, scale=1)
+    assert results[2] is arrays[4]
+    failing, frozen = arguments(40), arguments(3)
+    with pytest.raises(IndexError):
+        executable.run_in_place(*failing)
+    frozen[4].flags.writeable = False
+    assert_alike(executable.run_in_place(*frozen), expected, scale=1)
+    assert_alike(failing[2:] + frozen[2:], arguments(0)[2:] * 2)
+
+
 def test_a_large_result_reuses_the_memory_of_a_dead_one():
     x = sample("float32", 1 << 20)
     run = check(trace(prims.neg, x))

@@ -8,12 +8,13 @@ import random
 import numpy as np
 import pytest
 
+from congeal.kernels import compile_program
 from congeal.runtime import dtypes, prims
 from congeal.runtime.control import cond, while_loop
 from congeal.runtime.creation import to_tensor
 from congeal.runtime.prims.rules import replace_at
 from congeal.runtime.sizes import product
-from tests.kernels.comparing import check, sample, trace
+from tests.kernels.comparing import assert_alike, check, outcome, sample, trace
 
 STEPS = []
 step = STEPS.append
@@ -158,7 +159,7 @@ def check_graph(seed):
     def build(*inputs):
         graph = Graph(rng, inputs[::-1])
         graph.grow(14)
-        return graph.pool[-2:] + rng.sample(graph.pool, 2)
+        return [*map(graph.like, inputs[:2]), *graph.pool[-2:], *rng.sample(graph.pool, 2)]
 
     cases = [
         tuple(
@@ -170,6 +171,9 @@ def check_graph(seed):
     program = trace(build, *specs)
     program.steady = frozenset({2, 3})
     check(program, *cases)
+    program.updates = {0: 0, 1: 1}
+    got = outcome(compile_program(program).run_in_place, [x.copy() for x in cases[0]])
+    assert_alike(got, outcome(compile_program(program, "reference").run, cases[0]))
 
 
 @pytest.mark.parametrize("seed", range(30))

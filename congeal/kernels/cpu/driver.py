@@ -195,7 +195,11 @@ class _Body:
     def _allocate(self, step: steps.Allocate) -> None:
         size = self.size(step.buffer.size * step.buffer.dtype.itemsize)
         slot = self.locals.slot(step.buffer)
-        self.unless_out_of_memory(self.f.call("i1", "congeal_allocate", slot, size), step)
+        f, is_new = self.f, step.over is None or self.call.load("i64", Call.IN_PLACE).eq(0)
+        if step.over is not None:
+            slot.store(self.call.load("ptr", Call.INPUTS).load("ptr", 2 * step.over), DATA)
+        with f.when(is_new):
+            self.unless_out_of_memory(f.call("i1", "congeal_allocate", slot, size), step)
 
     @step.register
     def _release(self, step: steps.Release) -> None:

@@ -11,6 +11,8 @@ from congeal.kernels.cpu import heap
 from congeal.kernels.cpu.builder import Function, Int, Module, Value
 from congeal.kernels.cpu.records import Cache, Call, Event, Table
 
+ENTRIES = "congeal_run", "congeal_run_in_place"
+
 # The words of an ndarray, which NumPy's binary interface fixes.
 _TYPE = object.__basicsize__ // 8 - 1
 _DATA, _RANK, _SIZES, _DTYPE, _FLAGS = (_TYPE + word for word in (1, 2, 3, 6, 7))
@@ -32,8 +34,10 @@ def write_entry(module: Module) -> None:
     _as_array(module.function("as_array", "ptr", "ptr", "ptr", internal=True))
     _take_cache(module.function("take_cache", "ptr", "ptr", "ptr", internal=True))
     _discard_caches(module.function("congeal_discard_caches", "void", "ptr"))
-    _run(module.function("run", "ptr", "ptr", "ptr", internal=True))
-    _entry(module.function("congeal_entry", "ptr", "ptr", "ptr", "i64"))
+    _results(module.function("results", "ptr", "ptr", "ptr", internal=True))
+    _run(module.function("run", "ptr", "ptr", "ptr", "i64", internal=True))
+    for in_place, name in enumerate(ENTRIES):
+        _entry(module.function(name, "ptr", "ptr", "ptr", "i64"), in_place)
 
 
 def _event(f: Function) -> None:
@@ -116,7 +120,7 @@ def _drop(f: Function) -> None:
 
 def _as_array(f: Function) -> None:
     """An ndarray of an output, which takes over the block if nothing else needs any of it."""
-    (slot, kind), null = f.params, f.constant("ptr", 0)
+    (slot, kind), null, ndarray = f.params, f.constant("ptr", 0), f.address_of("congeal_ndarray")
     dtype, rank, size = kind.load("ptr"), kind.load("i64", 1), f.cell(kind.load("i64", 2))
     sizes, data, block = slot.at(heap.SLOT_WORDS), slot.load("ptr"), slot.load("ptr", heap.BLOCK)
     with f.loop(0, rank) as axis:
@@ -124,16 +128,8 @@ def _as_array(f: Function) -> None:
 
     def new_array(memory: Value, flags: int) -> Value:
         f.call("void", "Py_IncRef", dtype)
-        shape = rank.convert("trunc", "i32"), sizes, null
-        args = (
-            f.address_of("congeal_ndarray"),
-            dtype,
-            *shape,
-            memory,
-            f.constant("i32", flags),
-            null,
-        )
-        array = f.call("ptr", "congeal_new_array", *args)
+        layout = rank.convert("trunc", "i32"), sizes, null, memory, f.constant("i32", flags)
+        array = f.call("ptr", "congeal_new_array", ndarray, dtype, *layout, null)
         with f.when(array.eq(0)):
             f.ret(0)
         return array
@@ -164,10 +160,8 @@ def _keys(table: Value, cache: Value) -> Value:
 def _take_cache(f: Function) -> None:
     """A cache that no other call has. It holds on to its keys, so that they cannot change."""
     table, args = f.params
-    cache, count = (
-        f.cell(table.load("ptr", Table.SPARE_CACHES)),
-        table.load("i64", Table.WATCHED_COUNT),
-    )
+    cache = f.cell(table.load("ptr", Table.SPARE_CACHES))
+    count = table.load("i64", Table.WATCHED_COUNT)
     with f.when(cache.value.eq(0)):
         words = table.load("i64", Table.DERIVED_COUNT) * heap.SLOT_WORDS + Cache.SLOTS + count
         cache.value = f.call("ptr", "calloc", words, 8)
@@ -203,14 +197,43 @@ def _words(f: Function, count: Int) -> Value:
     return f.emit("ptr", 1, f"alloca i64, {f.integer(count)}")
 
 
+def _results(f: Function) -> None:
+    """The tuple of a call's outputs, whose slots it releases."""
+    call, args = f.params
+    table, slot = call.load("ptr", Call.TABLE), f.cell(call.load("ptr", Call.OUTPUTS))
+    count = table.load("i64", Table.OUTPUT_COUNT)
+    results = f.cell(f.call("ptr", "PyTuple_New", count))
+    with f.loop(0, count) as position:
+        kind = table.load("ptr", Table.OUTPUT_TYPES).load("ptr", position)
+        with f.when(results.value.ne(0)):
+            over, item = kind.load("i64", 3), results.value.at(position + _ITEMS)
+            for is_input in f.either((over >= 0) & call.load("i64", Call.IN_PLACE).ne(0)):
+                if is_input:
+                    item.store(args.load("ptr", over))
+                    f.call("void", "Py_IncRef", item.load("ptr"))
+                else:
+                    item.store(f.call("ptr", "as_array", slot.value, kind))
+            with f.when(item.load("ptr").eq(0)):
+                f.call("void", "Py_DecRef", results.value)
+                results.value = 0
+        f.call("void", "congeal_release", slot.value)
+        slot.value = slot.value.at(kind.load("i64", 1) + heap.SLOT_WORDS)
+    f.ret(results.value)
+
+
 def _run(f: Function) -> None:
-    table, args = f.params
+    table, args, in_place = f.params
     count, call = table.load("i64", Table.INPUT_COUNT), f.stack("i64", len(Call))
     inputs, outputs = _words(f, count * 2), _words(f, table.load("i64", Table.OUTPUT_WORDS))
+    given = {Call.TABLE: table, Call.INPUTS: inputs, Call.OUTPUTS: outputs, Call.IN_PLACE: in_place}
     for word in Call:
-        call.store(
-            {Call.TABLE: table, Call.INPUTS: inputs, Call.OUTPUTS: outputs}.get(word, 0), word
-        )
+        call.store(given.get(word, 0), word)
+    with f.when(in_place.ne(0)), f.loop(0, table.load("i64", Table.OUTPUT_COUNT)) as position:
+        over = table.load("ptr", Table.OUTPUT_TYPES).load("ptr", position).load("i64", 3)
+        with f.when(over >= 0):
+            flags = args.load("ptr", over).at(_FLAGS).load("i32")
+            with f.when((flags & _IS_WRITEABLE).eq(0)):
+                call.store(0, Call.IN_PLACE)
     with f.loop(0, count) as position:
         array = args.load("ptr", position)
         inputs.store(array.load("ptr", _DATA), position * 2)
@@ -229,33 +252,21 @@ def _run(f: Function) -> None:
         table.store(cache, Table.SPARE_CACHES)
     with f.when(~succeeded):
         f.ret(0)
-    count = table.load("i64", Table.OUTPUT_COUNT)
-    results, slot = f.cell(f.call("ptr", "PyTuple_New", count)), f.cell(outputs)
-    with f.loop(0, count) as position:
-        kind = table.load("ptr", Table.OUTPUT_TYPES).load("ptr", position)
-        with f.when(results.value.ne(0)):
-            array = f.call("ptr", "as_array", slot.value, kind)
-            results.value.store(array, position + _ITEMS)
-            with f.when(array.eq(0)):
-                f.call("void", "Py_DecRef", results.value)
-                results.value = 0
-        f.call("void", "congeal_release", slot.value)
-        slot.value = slot.value.at(kind.load("i64", 1) + heap.SLOT_WORDS)
-    f.ret(results.value)
+    f.ret(f.call("ptr", "results", call, args))
 
 
-def _entry(f: Function) -> None:
+def _entry(f: Function, in_place: int) -> None:
     owner, args, count = f.params
     table = owner.load("ptr", _DATA)
     is_complete = count.eq(table.load("i64", Table.INPUT_COUNT))
     with f.when(is_complete), f.when(f.call("i1", "fits", table, args)):
-        f.ret(f.call("ptr", "run", table, args))
+        f.ret(f.call("ptr", "run", table, args, in_place))
     words = f.stack("i64", 2)
     words.store(args)
     words.store(count, 1)
     plain = f.call("ptr", "event", table, int(Event.ODD_ARGUMENTS), words)  # a tuple that fits
     with f.when(plain.eq(0)):
         f.ret(0)
-    results = f.call("ptr", "run", table, plain.at(_ITEMS))
+    results = f.call("ptr", "run", table, plain.at(_ITEMS), 0)
     f.call("void", "Py_DecRef", plain)
     f.ret(results)

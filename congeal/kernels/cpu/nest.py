@@ -111,9 +111,7 @@ class _Nest:
             site.hoist(self.kernel.exprs)
             later = [root for other in self.passes[number + 1 :] for root in other.roots]
             self._pass(site, current, later)
-        for store in self.kernel.stores:
-            if store.per_row:
-                site.store(store)
+        site.store([store for store in self.kernel.stores if store.per_row])
 
     def _pass(self, site: Site, current: _Pass, later: list[Expr]) -> None:
         f, lanes, count, roots = site.f, self.lanes, product(self.kernel.inner), current.roots
@@ -137,8 +135,7 @@ class _Nest:
                     inner.known[total.expr] = running
             for part, space in spaces.items():
                 space.store(inner.value(part).splat(lanes), position)
-            for store in current.stores:
-                inner.store(store)
+            inner.store(current.stores)
         self.kept |= spaces
         for total in totals[: len(current.reductions)]:
             site.known[total.expr] = total.result(self.schedule.is_inner)

@@ -196,8 +196,7 @@ class _Tiles:
                 vector.position[self.column_axis] = column + skip
                 total = self.scratch.load(self.element, row * self.width + skip, lanes)
                 vector.known[ex.make("accumulated", self.dtype)] = total
-                for store in kernel.stores:
-                    vector.store(store)
+                vector.store(kernel.stores)
 
 
 def render_product(kernel: Product, frame: KernelFrame) -> None:

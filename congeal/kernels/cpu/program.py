@@ -84,8 +84,8 @@ class _Table(np.ndarray):
 
 def compile_for_cpu(
     program: Program, machine: Machine | None = None
-) -> Callable[..., tuple[np.ndarray, ...]]:
-    """A builtin function that runs `program`."""
+) -> list[Callable[..., tuple[np.ndarray, ...]]]:
+    """The builtin functions `run` and `run_in_place` of `program`."""
     with _lock:
         machine, shared = machine or current_machine(), support()
         plan = lower_program(program, machine)
@@ -108,8 +108,8 @@ def compile_for_cpu(
         for dtype, shape in plan.inputs
     )
     output_types = (
-        listed([id(buffer.dtype), len(shape), buffer.dtype.itemsize])
-        for buffer, shape in plan.outputs
+        listed([id(buffer.dtype), len(shape), buffer.dtype.itemsize, plan.overwrites.get(n, -1)])
+        for n, (buffer, shape) in enumerate(plan.outputs)
     )
     words = {
         Table.MAIN: main,
@@ -130,7 +130,7 @@ def compile_for_cpu(
     table = np.array([words[word] for word in Table], np.int64).view(_Table)
     table.referents = referents
     table.discard_caches = partial(shared.discard_caches, table.ctypes.data)
-    return shared.builtin(table)
+    return shared.builtins(table)
 
 
 def _is_tiny(plan: Plan) -> bool:

@@ -23,7 +23,7 @@ class Table(Words):
     INPUT_COUNT = auto()
     INPUT_TYPES = auto()  # each a list: dtype object, rank, then the sizes, -1 where dynamic
     OUTPUT_COUNT = auto()
-    OUTPUT_TYPES = auto()  # each a list: dtype object, rank, bytes in an element
+    OUTPUT_TYPES = auto()  # each a list: dtype object, rank, item size, input it goes over or -1
     OUTPUT_WORDS = auto()
     WATCHED_COUNT = auto()
     WATCHED = auto()  # the positions of the inputs that derived buffers are made from
@@ -38,6 +38,7 @@ class Call(Words):
     TABLE = auto()
     INPUTS = auto()  # for each, the address of its data and that of its sizes
     OUTPUTS = auto()  # for each, a slot and then its sizes
+    IN_PLACE = auto()  # whether outputs may go over inputs
     CACHE = auto()
     ARENA = auto()
     THREAD = auto()  # Python's thread state, while the GIL is released

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -141,7 +141,14 @@ class Site:
             address = address.at(self._steps(step), element)
         return load_lanes(address, element, self.lanes, mask)
 
-    def store(self, store: Store) -> None:
+    def store(self, stores: Sequence[Store]) -> None:
+        """Everything is read before anything is written, since an output may lie over an input."""
+        for store in stores:
+            self.value(store.value)
+        for store in stores:
+            self._store(store)
+
+    def _store(self, store: Store) -> None:
         dtype, value = store.buffer.dtype, self.value(store.value)
         if store.adds:
             value = compute(

@@ -13,22 +13,15 @@ import numpy as np
 from congeal.kernels import threads
 from congeal.kernels.cpu import linker
 from congeal.kernels.cpu.builder import Module
-from congeal.kernels.cpu.entry import write_entry
+from congeal.kernels.cpu.entry import ENTRIES, write_entry
 from congeal.kernels.cpu.heap import forget_pooled_blocks, write_heap
 from congeal.kernels.cpu.machine import Machine, current_machine
 from congeal.kernels.cpu.pool import forget_workers, write_pool
 
 _NUMPY_FUNCTIONS = {"congeal_new_array": 94, "congeal_set_base": 282}  # places in its C interface
 _METH_FASTCALL = 0x80
-_EXPORTS = [
-    f"congeal_{name}"
-    for names in (
-        "allocate release release_all share reserve",
-        "parallel after_fork",
-        "entry host poll discard_caches",
-    )
-    for name in names.split()
-]
+_SHARED = "allocate release release_all share reserve parallel after_fork host poll discard_caches"
+_EXPORTS = [*ENTRIES, *(f"congeal_{name}" for name in _SHARED.split())]
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -78,16 +71,15 @@ class Support:
         os.register_at_fork(after_in_child=function(None)(found["congeal_after_fork"]))
         self.allocate = function(ctypes.c_int8, pointer, ctypes.c_int64)(found["congeal_allocate"])
         self.discard_caches = function(None, pointer)(found["congeal_discard_caches"])
-        self._method = _MethodDefinition(b"run", found["congeal_entry"], _METH_FASTCALL)
+        self._methods = [_MethodDefinition(n.encode(), found[n], _METH_FASTCALL) for n in ENTRIES]
         self._new_builtin = _python_function(
             "PyCFunction_NewEx", instance, pointer, instance, pointer
         )
         linker.keep_for_good((self, threads.thread_count))
 
-    def builtin(self, table: np.ndarray) -> Callable[..., tuple[np.ndarray, ...]]:
-        """The entry as a Python function, which keeps `table` alive."""
-        run: Callable[..., Any] = self._new_builtin(ctypes.addressof(self._method), table, None)
-        return run
+    def builtins(self, table: np.ndarray) -> list[Callable[..., tuple[np.ndarray, ...]]]:
+        """The entries as Python functions, which keep `table` alive."""
+        return [self._new_builtin(ctypes.addressof(m), table, None) for m in self._methods]
 
 
 support = functools.cache(Support)

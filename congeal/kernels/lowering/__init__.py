@@ -14,6 +14,7 @@ from congeal.kernels.layouts import Lazy
 from congeal.kernels.lowering import conditions, control, effects, products  # noqa: F401
 from congeal.kernels.lowering.context import Lowering, Target
 from congeal.kernels.memory import plan_memory
+from congeal.kernels.overwriting import plan_overwrites
 from congeal.kernels.plan import Assign, Output, Plan, Share
 from congeal.runtime.dtypes import int64
 from congeal.runtime.ir import Program, TensorType
@@ -34,6 +35,8 @@ def lower_program(program: Program, target: Target) -> Plan:
     hoist_from_loops(lower.plan)
     fuse(lower.plan)
     plan_memory(lower.plan)
+    if program.updates:
+        plan_overwrites(lower.plan, program.updates)
     return lower.plan
 
 

@@ -71,9 +71,11 @@ class Lowering:
         self._last_use: dict[Value, int] = {}
         self._position = 0
         self._uses: Counter[Value] = Counter()
+        self._results: set[Value] = set()
         self._count_uses(program.body)
 
     def _count_uses(self, block: Block) -> None:
+        self._results.update(block.results)
         for value in [*(value for op in block.ops for value in op.inputs), *block.results]:
             self._uses[value] += 1 if value.block is block else 2
         for op in block.ops:
@@ -109,6 +111,8 @@ class Lowering:
             lazy = Lazy(value.shape, ex.constant(0, value.dtype))
         elif is_scalar(value.shape):
             lazy = Lazy(value.shape, self.scalar(lazy.expr))
+        elif not lazy.is_cheap and value in self._results:  # here, it can fuse with its sources
+            lazy = self.copied(lazy)
         elif not lazy.is_cheap and (self._uses[value] > 1 or lazy.expr.depth > _MAX_DEPTH):
             lazy = self.stored(lazy)
         self.values[value] = lazy
