@@ -116,6 +116,16 @@ def test_static_sizes_of_zero_and_one(shape):
     check_static(some, sample("float32", *shape), scale=1)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int64", "bool", "bfloat16"])
+@pytest.mark.parametrize("shape", [(16, 24), (131, 70), ("m", "n")], ids=str)
+def test_transposing_in_tiles(dtype, shape):
+    def both(x, y):
+        return prims.maximum(prims.swap_last(x), y)
+
+    sizes = [{"m": 1, "n": 9}, {"m": 67, "n": 3}, {"m": 130, "n": 64}]
+    check_dynamic(both, [(dtype, (2, *shape)), (dtype, shape[::-1])], sizes)
+
+
 def test_nan_and_ties_in_extremes_and_sorting():
     x = np.round(sample("float32", 5, 37))
     x[1, 20] = x[1, 30] = x[3, 0] = np.nan

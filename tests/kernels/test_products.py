@@ -15,6 +15,7 @@ SHAPES = [
     ((200, 70), (70, 1)),
     ((401, 19), (19, 35)),
     ((64, 1), (1, 40)),
+    ((1000, 9), (9, 512)),
     ((2, 3, 13, 20), (20, 24)),
     ((2, 1, 13, 20), (3, 20, 9)),
     ((13, 20), (3, 20, 32)),
@@ -39,6 +40,11 @@ def test_transposed_and_strided_operands(rows):
         ]
 
     check_static(products, sample("float64", 40, rows), sample("float64", 21, 40), scale=1)
+
+
+def test_a_left_side_that_is_transposed_and_wide():
+    arrays = sample("float32", 2, 21, 131), sample("float32", 21, 130)
+    check_static(lambda a, b: prims.matmul(swap_last(a), b), *arrays, scale=1)
 
 
 def test_one_program_for_every_size():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from congeal.kernels import expressions as ex
-from congeal.kernels.layouts import Lazy, NotStrided, memory_order, regroup
+from congeal.kernels.layouts import Lazy, NotStrided, estimate, memory_order, regroup
 from congeal.kernels.loops import Factor, Product, Store, merged_sizes
 from congeal.kernels.lowering import conditions
 from congeal.kernels.lowering.context import Lowering, lowers
@@ -15,6 +15,7 @@ from congeal.runtime import prims
 from congeal.runtime.dtypes import FLOATS, accumulator
 from congeal.runtime.sizes import Size, Sizes, product
 
+_FAR = 128  # a left side that steps this far along the depth, for this many columns, is copied
 _FEW_ROWS = 8  # up to here, packing the right side for one use costs more than it saves
 
 
@@ -76,6 +77,8 @@ def _contract(lower: Lowering, left: Lazy, right: Lazy, split: int) -> Lazy:
 def _matmul(lower: Lowering, a: Lazy, b: Lazy) -> Lazy:
     shape, dtype = lower.op.output.shape, a.expr.dtype
     a, b = lower.stored(a.cast(accumulator(dtype))), b.cast(accumulator(dtype))
+    if min(estimate(a.strides[-1]), estimate(b.shape[-1])) >= _FAR and a.shape[-2] != 1:
+        a = lower.copied(a)
     if product(b.shape[:-2]) == 1:
         with suppress(NotStrided):  # one tall matrix has simpler indices than a batch
             a, b = a.reshaped((product(a.shape[:-1]), a.shape[-1])), b.reshaped(b.shape[-2:])

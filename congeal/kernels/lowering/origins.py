@@ -1,0 +1,45 @@
+"""Follows ops into the kernels that compute them, for reports. No generated code depends on it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from congeal.kernels.expressions import Buffer, Expr
+from congeal.kernels.layouts import Lazy
+from congeal.kernels.loops import Kernel
+from congeal.runtime.ir import Op, Value
+
+
+class Origins:
+    """Knows which ops each value's expression still holds.
+
+    Layout changes rewrite expressions, so one is recognised by the buffers that it reads.
+    """
+
+    def __init__(self) -> None:
+        self._held: dict[Value, tuple[Expr, tuple[Op, ...]]] = {}
+        self.begin(None, (), {})
+
+    def begin(self, op: Op | None, reads: Sequence[Value], lazies: dict[Value, Lazy]) -> None:
+        """What follows lowers `op`, or without one hands on the results of a block."""
+        self._op, self._reads, self._has_launched = op, reads, False
+        held = ((lazies[value], self._held.get(value)) for value in reads)
+        self._sources = [entry for lazy, entry in held if entry and entry[0] is lazy.expr]
+
+    def _reading(self, buffers: Iterable[object]) -> list[Op]:
+        read = {buffer for buffer in buffers if isinstance(buffer, Buffer)}
+        return [op for expr, ops in self._sources if expr.buffers <= read for op in ops]
+
+    def of_kernel(self, kernel: Kernel) -> tuple[Op, ...]:
+        """The ops whose work a new kernel does."""
+        self._has_launched = True
+        ops = self._reading(kernel.signature[1]) + ([self._op] if self._op else [])
+        return tuple(dict.fromkeys(ops or (v.producer for v in self._reads if v.producer)))
+
+    def bind(self, value: Value, lazy: Lazy, is_computed: bool) -> None:
+        """Note what a value holds. It holds nothing once a kernel or the plan has computed it."""
+        op = value.producer
+        if is_computed or op is None or op.regions or (self._has_launched and lazy.is_view):
+            return
+        ops = [*self._reading(lazy.expr.buffers), op]
+        self._held[value] = lazy.expr, tuple(dict.fromkeys(ops))
