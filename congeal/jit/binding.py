@@ -64,7 +64,7 @@ class Binder:
             return [*input_spec[:count], tuple(input_spec[count:])]
         if len(input_spec) > count + kinds.count(Kind.KEYWORD_ONLY):
             raise ArgumentError(
-                f"input_spec has {len(input_spec)} entries, but {self.name}{self.signature} takes fewer"
+                f"{len(input_spec)} specs are too many for {self.name}{self.signature}"
             )
         return list(input_spec)
 

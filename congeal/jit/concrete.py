@@ -127,7 +127,8 @@ class ProgramCache:
         if reasons and self._reasons.total() == _BUILDS_BEFORE_WARNING:
             label, where = self._reasons.most_common(1)[0][0], user_location()
             message = (
-                f"`{program.main_program.name}` keeps being compiled again, because `{label}` keeps changing. "
+                f"`{program.main_program.name}` keeps being compiled again, "
+                f"because `{label}` keeps changing. "
                 "Give it an InputSpec with None for sizes that vary, or make it a tensor."
             )
             warnings.warn_explicit(

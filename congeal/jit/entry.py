@@ -60,7 +60,7 @@ class Runner:
 class _UsedGraph(tape.Node):
     """Behind a result whose graph a `backward` inside the program has used up."""
 
-    def backward(self, grads: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
+    def backward(self, grads: Sequence[Tensor | None], wanted: Any) -> Sequence[Tensor | None]:
         raise RuntimeError(
             "backward went through this graph already; pass retain_graph=True the first time"
         )
@@ -132,11 +132,12 @@ class Entry:
             checks.lines
         )
         self.source = (
-            f"def stable():\n    global epoch\n    now = structure.epoch\n{block(checks.stable)}    epoch = now\n"
+            f"def stable():\n    global epoch\n    now = structure.epoch\n"
+            f"{block(checks.stable)}    epoch = now\n"
             f"def call({parameters}):\n{guards}{textwrap.indent(chr(10).join(tail), '    ')}\n"
         )
         self._check_source = f"def check({parameters}):\n{guards}"
-        self.namespace = namespace = dict(
+        namespace: dict[str, Any] = dict(
             checks.namespace, state=state, structure=structure, epoch=None
         )
         namespace.update(
@@ -144,6 +145,7 @@ class Entry:
         )
         namespace.update(finish=self._finish, run=self._first_run)
         exec(compile(self.source, "<congeal entry>", "exec"), namespace)
+        self.namespace = namespace
         self.call: Callable[..., Any] = namespace["call"]
 
     def check(self, *arguments: Any) -> Miss | None:

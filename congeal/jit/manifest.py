@@ -110,6 +110,7 @@ def _encode_form(form: Form) -> list[Any]:
 
     def add(node: Form) -> int:
         if id(node) not in positions:
+            row: list[Any]
             if node.same is not DIFFERS:
                 row = (
                     ["unbound", None, []]

@@ -151,7 +151,7 @@ def _chosen_outputs(function: Any, output_spec: Any) -> list[int]:
 
 
 def _check_effects(traced: Trace) -> None:
-    """A loaded program has none of the Python objects, so only writes that it never reads may go."""
+    """A loaded program has no Python objects, so only writes that it never reads may go."""
     guards = traced.guards
     for slot in traced.slots:
         if not isinstance(slot, TailSlot) and slot.key not in guards.unread_writes:

@@ -88,10 +88,11 @@ def _size(size: Any) -> int | str:
 
 
 def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
-    """`value` with `function` applied to each leaf; parts in which nothing changes are not copied."""
+    """`value` with `function` applied to each leaf; unchanged parts are not copied."""
     is_record = dataclasses.is_dataclass(value) and not isinstance(value, type)
     if not (is_record or isinstance(value, (list, tuple, dict))):
         return function(value)
+    old: dict[Any, Any]
     if is_record:
         old = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     else:
@@ -115,7 +116,7 @@ def as_specs(value: Any) -> Any:
 
 
 def with_examples(value: Any, specs: dict[int, InputSpec]) -> Any:
-    """`value` with a tensor for each spec, which is noted in `specs`. The tensors take no memory."""
+    """`value` with a tensor, which takes no memory, for each spec; `specs` notes which."""
 
     def example(spec: Any) -> Any:
         if not isinstance(spec, InputSpec):
@@ -131,7 +132,7 @@ def with_examples(value: Any, specs: dict[int, InputSpec]) -> Any:
 def match_specs(
     spec: Any, value: Any, label: str, specs: dict[int, InputSpec], sizes: dict[str, Any]
 ) -> None:
-    """Check an argument against its part of `input_spec`, and note each tensor's spec in `specs`."""
+    """Check an argument against its spec, and note each tensor's own spec in `specs`."""
     if isinstance(spec, InputSpec):
         _match_tensor(spec, specs.get(id(value)) or value, label, sizes)
         specs.setdefault(id(value), spec)
@@ -175,5 +176,6 @@ def _match_tensor(spec: InputSpec, value: Any, label: str, sizes: dict[str, Any]
     for name, size in zip(spec.sizes, shape, strict=True):
         if isinstance(name, str) and sizes.setdefault(name, (size, label))[0] != size:
             raise ArgumentError(
-                f"`{label}` has {size} for the size {name!r}, but `{sizes[name][1]}` has {sizes[name][0]}"
+                f"`{label}` has {size} for the size {name!r}, "
+                f"but `{sizes[name][1]}` has {sizes[name][0]}"
             )

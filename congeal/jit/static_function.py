@@ -246,7 +246,7 @@ def trace_for_user(request: Request) -> Any:
 
 
 def _users_frames(entry: TracebackType | None) -> TracebackType | None:
-    entries = []
+    entries: list[TracebackType] = []
     while entry is not None:
         if not entry.tb_frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
             # A construct that takes an exception up again adds its frame once more.

@@ -10,15 +10,15 @@ from typing import Any
 
 from congeal.jit.spec import InputSpec
 from congeal.jit.staging import calls
-from congeal.jit.staging.checks import are_distinct
 from congeal.jit.staging.forms import DIFFERS, Form, Joiner, Snapshots
-from congeal.jit.staging.guards import Guards, Source
+from congeal.jit.staging.guards import Guards
 from congeal.jit.staging.host import forget_payloads
 from congeal.jit.staging.inputs import Input
 from congeal.jit.staging.merging import snapshot_state
+from congeal.jit.staging.separation import guard_separation
 from congeal.jit.staging.session import Lessons, Session
 from congeal.jit.staging.signals import NEVER, Exit, Raised, Retrace
-from congeal.jit.staging.slots import CONTAINERS, Slot, TensorSlot
+from congeal.jit.staging.slots import CONTAINERS, GradSlot, Slot, TensorSlot
 from congeal.jit.staging.transport import flatten_fully
 from congeal.runtime import dtypes
 from congeal.runtime.errors import StagingError
@@ -120,7 +120,7 @@ def _attempt(session: Session, request: Request) -> Trace:
                         slot.set(old)
     finally:
         guards.uninstall()
-    guards.seal_watched()
+    guards.watchlist.seal()
     return result
 
 
@@ -169,8 +169,12 @@ def _collect(session: Session, request: Request, end: Any) -> Trace:
     outputs = flatten_fully(snapshot, form)
     inputs = guards.inputs.all
     written = [entry for entry in inputs if entry.twin._data is not entry.value]
-    if written or slots or guards.compares_identity:
-        _guard_aliasing(session, written)
+    guard_separation(
+        session,
+        [x.real for x in written]
+        + [slot.owner for slot in slots if not isinstance(slot, GradSlot)],
+    )
+    if written or slots:
         guards.inputs.guard_leafness()
     session.root.results = outputs + [entry.twin._data for entry in written]
     for entry in written:
@@ -192,49 +196,6 @@ def _collect(session: Session, request: Request, end: Any) -> Trace:
         session.deferred,
         list(request.arguments),
     )
-
-
-def _guard_aliasing(session: Session, written: list[Input]) -> None:
-    """Objects that were two in this trace must be two in every call, once one is changed."""
-    guards = session.guards
-    roots = Counter(id(entry.real._root()) for entry in guards.inputs.all if entry.real is not None)
-    if any(roots[id(entry.real._root())] > 1 for entry in written if entry.real is not None):
-        session.lessons.views_share = True
-        raise Retrace
-
-    def is_mutable(source: Source) -> bool:
-        is_whole = not (
-            isinstance(source.value, Tensor)
-            and source.value._base is not None
-            and session.lessons.views_share
-        )
-        return (
-            is_whole
-            and not isinstance(source.value, (tuple, slice))
-            and not isinstance(getattr(source.value, "_data", None), Value)
-        )
-
-    # Several keys can share one expression: an array and its tensor, a list and its tail.
-    sources = {
-        source.expression: source for source in guards.outside.values() if is_mutable(source)
-    }
-    fetched = {name: x.value for name, x in sources.items() if name not in guards.checks.namespace}
-    pinned = frozenset(
-        id(x.value._root() if isinstance(x.value, Tensor) else x.value)
-        for name, x in sources.items()
-        if name not in fetched
-    )
-    if are_distinct(fetched.values(), pinned):
-        condition = f"are_distinct([{', '.join(fetched)}], {guards.checks.constant(pinned)})"
-        guards.checks.require(condition, "which inputs are one object")
-    elif written and not session.lessons.views_share:
-        session.lessons.views_share = True
-        raise Retrace
-    elif written:
-        raise StagingError(
-            "the function writes to arrays that overlap in memory",
-            "pass copies, or views of one tensor",
-        )
 
 
 def held_objects(form: Form) -> list[Any]:

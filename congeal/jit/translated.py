@@ -109,7 +109,7 @@ class TranslatedLayer(Layer):
         """Switch to training; the saved programs keep the behaviour of eval mode."""
         if mode and self._is_frozen:
             warnings.warn(
-                "this layer was saved in eval mode, so its dropout and batch statistics stay frozen",
+                "saving froze the dropout and batch statistics of this layer in eval mode",
                 stacklevel=2,
             )
         return super().train(mode)

@@ -10,7 +10,7 @@ import numpy as np
 from congeal.runtime import dtypes, prims
 from congeal.runtime.dtypes import DType
 from congeal.runtime.errors import StagingError
-from congeal.runtime.numbers import Number, kind_of, require
+from congeal.runtime.numbers import Number, arithmetic, kind_of, require
 from congeal.runtime.places import as_place
 from congeal.runtime.state import state
 from congeal.runtime.tensor import Tensor, wrap
@@ -32,7 +32,7 @@ def scalar(value: Any, dtype: DType) -> Tensor:
         return constant(state.quiet.run(np.array, value, dtype))
     if dtype in dtypes.INTEGERS and dtype != dtypes.int64 and value.kind is int:
         limits = np.iinfo(dtype)
-        fits = (value >= int(limits.min)) & (value <= int(limits.max))
+        fits = arithmetic("ge", value, int(limits.min)) & arithmetic("le", value, int(limits.max))
         require(fits, OverflowError, "Python integer {} out of bounds for {}", value, dtype)
     return prims.cast(value.tensor, dtype=dtype)
 
@@ -46,7 +46,8 @@ def natural_dtype(number: Any) -> DType:
 def result_dtype(operands: Sequence[Any]) -> DType:
     """The dtype in which tensors and numbers combine.
 
-    Within bools, integers or floats, a number never widens a tensor, nor a 0-d tensor one with axes.
+    Within bools, integers or floats, a number never widens a tensor, nor does a 0-d tensor widen
+    one that has axes.
     """
     strongest: dict[tuple[int, int], DType] = {}
     for x in operands:

@@ -244,7 +244,7 @@ def __setitem__(x: Tensor, index: Any, value: Any) -> None:
     selection = _select(x, index)
     if not selection.picks:
         attrs = selection.steps[-1].attrs
-        value = _fitted(value, x.dtype, attrs.get("shape", attrs.get("sizes")))
+        value = _fitted(value, x.dtype, attrs["shape" if "shape" in attrs else "sizes"])
         if state.tracer is None and value._base is x._root() and value._stop_gradient:
             value = as_tensor(value._read().copy())
         views.write_through(x, selection.steps, value)

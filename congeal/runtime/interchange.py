@@ -69,7 +69,7 @@ def truth(x: Tensor) -> Any:
 def __bool__(x: Tensor) -> bool:
     if state.tracer is not None:
         raise StagingError(
-            "code that is not converted tests a tensor, whose value is not known until the program runs",
+            "unconverted code tests a tensor, whose value is not known until the program runs",
             "make the test in a function whose source is available and that is not `not_to_static`",
         )
     return truth(x)
@@ -101,7 +101,8 @@ def __contains__(x: Tensor, value: Any) -> bool:
 def __repr__(x: Tensor) -> str:
     if state.tracer is not None:
         return state.tracer.describe(x, "r", "")
-    head = f"Tensor(shape={x.shape}, dtype={x.dtype}, place={x.place}, stop_gradient={x._stop_gradient}"
+    head = f"Tensor(shape={x.shape}, dtype={x.dtype}, place={x.place}"
+    head += f", stop_gradient={x._stop_gradient}"
     if type(x._data) is Value:
         return f"{head}, name={x.name!r})"
     array = x._read().astype(dtypes.accumulator(x.dtype), copy=False)

@@ -98,7 +98,7 @@ class Op:
 
 @dataclass(eq=False, slots=True, repr=False)
 class Block:
-    """A straight run of ops. `is_open` says that a tracer is inside it, so its values are in scope."""
+    """A straight run of ops. While `is_open`, a tracer is inside and its values are in scope."""
 
     params: list[Value] = field(default_factory=list)
     ops: list[Op] = field(default_factory=list)

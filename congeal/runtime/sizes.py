@@ -116,7 +116,7 @@ def collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
 
 def product(sizes: Iterable[Size]) -> Size:
     """The number of elements of a shape."""
-    return math.prod(sizes)  # type: ignore[type-var]
+    return math.prod(sizes)
 
 
 def never_negative(size: Size) -> bool:

@@ -76,7 +76,7 @@ class EvenList:
 
 @dataclass(frozen=True, eq=False)
 class RaggedList:
-    """Elements of one rank, somewhere in `flat`; a row of `table` is one's offset, then its sizes."""
+    """Elements of one rank, somewhere in `flat`; a row of `table` is an offset and sizes."""
 
     flat: Tensor
     table: Tensor

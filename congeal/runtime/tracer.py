@@ -212,12 +212,14 @@ def _scalar_key(primitive: Primitive, inputs: Sequence[Value], attrs: dict[str, 
     if primitive is prims.constant:
         value: np.ndarray = attrs["value"]
         return None if value.ndim or value.dtype in FLOATS else (value.dtype, value.item())
-    if primitive.kind == "elementwise" or primitive in (prims.size_value, prims.bind_size):
-        if attrs.get("dtype") not in FLOATS and not any(
-            v.ndim or v.dtype in FLOATS for v in inputs
-        ):
-            return primitive, tuple(inputs), tuple(attrs.items())
-    return None
+    is_arithmetic = primitive.kind == "elementwise" or primitive in (
+        prims.size_value,
+        prims.bind_size,
+    )
+    is_exact = attrs.get("dtype") not in FLOATS and not any(
+        v.ndim or v.dtype in FLOATS for v in inputs
+    )
+    return (primitive, tuple(inputs), tuple(attrs.items())) if is_arithmetic and is_exact else None
 
 
 def _escaped(what: str) -> StagingError:

@@ -173,11 +173,11 @@ class ConvertAccess(Converter):
 
     def visit_ImportFrom(self, node: Node) -> list[Node]:
         """What is imported inside a function comes from outside it, like a global."""
-        words = [alias.asname or alias.name for alias in node.names]
-        guards = [
-            self.statements("X = _cg.imported(_cg.Globals(), MODULE, NAME)", node, X=word,
-                            MODULE=literal("." * node.level + (node.module or "")), NAME=literal(alias.name))[0]
-            for word, alias in zip(words, node.names, strict=True)
-            if self._home(word) == "local"
-        ]  # fmt: skip
-        return [node, *guards]
+        lines, module = [node], literal("." * node.level + (node.module or ""))
+        for alias in node.names:
+            if self._home(word := alias.asname or alias.name) == "local":
+                template = "X = _cg.imported(_cg.Globals(), MODULE, NAME)"
+                lines += self.statements(
+                    template, node, X=word, MODULE=module, NAME=literal(alias.name)
+                )
+        return lines

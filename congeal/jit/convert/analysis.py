@@ -10,7 +10,7 @@ Names = frozenset[str]
 _JUMPS = (gast.Return, gast.Raise, gast.Break, gast.Continue)
 
 
-def declared(function: Node, statement: type) -> Names:
+def declared(function: Node, statement: Node) -> Names:
     """The names in the function's `global` or `nonlocal` statements."""
     nodes = walk_scope(*function.body)
     return frozenset(word for node in nodes if isinstance(node, statement) for word in node.names)

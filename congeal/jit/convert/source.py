@@ -1,7 +1,6 @@
 """Finds the syntax tree of a code object, and makes sure that it still is that code."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast
@@ -72,7 +71,7 @@ def _definitions(text: str) -> dict[tuple[str, int], list[tuple[ast.AST, str]]]:
         if isinstance(node, ast.Lambda):
             found.setdefault(("<lambda>", node.lineno), []).append((node, owner))
         elif isinstance(node, ast.FunctionDef):
-            first_line = min(part.lineno for part in (node, *node.decorator_list))
+            first_line = min([node.lineno, *(part.lineno for part in node.decorator_list)])
             found.setdefault((node.name, first_line), []).append((node, owner))
         owner = node.name if isinstance(node, ast.ClassDef) else owner
         stack.extend((child, owner) for child in ast.iter_child_nodes(node))

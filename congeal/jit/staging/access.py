@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from congeal.jit.staging import lists, prelude
-from congeal.jit.staging.origins import is_foreign, is_library, is_users
+from congeal.jit.staging.origins import extends_library, is_foreign, is_library, is_users
 from congeal.jit.staging.protocols import users_special
 from congeal.jit.staging.session import current
 from congeal.jit.staging.slots import (
@@ -26,6 +26,7 @@ from congeal.jit.staging.values import (
     UNBOUND,
     Choice,
     Opaque,
+    for_each,
     is_optional,
     is_symbolic,
     range_length,
@@ -88,7 +89,10 @@ def _cell(variable: FunctionType) -> CellSlot:
 def free(variable: FunctionType, growing: bool = False) -> Any:
     """The value of a variable of an enclosing function."""
     slot = _cell(variable)
-    message = f"cannot access free variable {slot.name!r} where it is not associated with a value in enclosing scope"
+    message = (
+        f"cannot access free variable {slot.name!r} "
+        "where it is not associated with a value in enclosing scope"
+    )
     return present(_read(slot, growing), NameError, message)
 
 
@@ -114,10 +118,7 @@ def get_attribute(owner: Any, name: Any, /, *default: Any, growing: bool = False
     if session.is_idle:
         return getattr(owner, name, *default)
     if type(owner) is Choice or type(name) is Choice:
-        choice = owner if type(owner) is Choice else name
-        return choice.each(
-            lambda x: get_attribute(*((x, name) if choice is owner else (owner, x)), *default)
-        )
+        return for_each(get_attribute, owner, name, *default)
     if default:
         is_there = has_attribute(owner, name)
         return session.branch(is_there, lambda: get_attribute(owner, name), lambda: default[0])
@@ -161,7 +162,7 @@ def _instance_attribute(owner: Any, name: str, growing: bool) -> Any:
 
 def _through_descriptor(member: Any, owner: Any, name: str, natively: Any) -> Any:
     session = current()
-    if isinstance(member, property) and is_users(member.fget):
+    if isinstance(member, property) and member.fget and is_users(member.fget):
         return session.callee(member.fget)(owner)
     if isinstance(member, functools.cached_property):
         value = session.callee(member.func)(owner)
@@ -172,7 +173,7 @@ def _through_descriptor(member: Any, owner: Any, name: str, natively: Any) -> An
     is_computed = hasattr(type(member), "__set__") and not isinstance(owner, (Tensor, tuple))
     if is_computed and isinstance(owner, Watched):
         session.guards.watch(owner, fully=True)
-    elif is_computed and name != "__class__":
+    elif is_computed and name != "__class__" and not extends_library(owner):
         return session.guards.read_computed(owner, name)
     return natively()
 
@@ -304,7 +305,7 @@ def get_item(owner: Any, index: Any, /) -> Any:
     if isinstance(owner, (list, tuple)):
         return lists.get(owner, index) if lists.is_staged_access(owner, index) else owner[index]
     if is_staged(index) and isinstance(owner, (Layer, str)):
-        return lists.get(list(owner), index)  # type: ignore[arg-type]
+        return lists.get(list(owner), index)
     return (
         session.callee(owner.__getitem__)(index) if hasattr(owner, "__getitem__") else owner[index]
     )

@@ -1,4 +1,4 @@
-"""Decides what to call in place of each callee: its conversion, an overload, itself, or the host."""
+"""Decides what to call for each callee: its conversion, an overload, itself, or the host."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 from congeal.jit.convert import Unconvertible, convert, is_converted
 from congeal.jit.staging import overloads, prelude, purity
-from congeal.jit.staging.cursors import Cursor
+from congeal.jit.staging.cursors import Cursor, iterate
 from congeal.jit.staging.host import call_on_host, label_of
 from congeal.jit.staging.lists import touch_contents
 from congeal.jit.staging.origins import home, is_foreign, is_ignored, is_library, is_users
@@ -27,6 +27,7 @@ from congeal.runtime.state import Watched
 
 Function = Callable[..., Any]
 _CACHE_WRAPPER = type(functools.cache(len))
+_READING_METHODS = {"keys", "values", "items", "get", "copy", "index", "count", "most_common"}
 _READS_ITS_FRAME = (super, globals, locals, dir)
 
 
@@ -75,9 +76,8 @@ def call(function: Any, is_statement: bool = False) -> Function:
             return function if is_users(inspect.unwrap(function)) else resolved(function)
         if not is_foreign(function) or is_converted(function):
             return _users_function(function)
-    elif isinstance(class_attribute(type(function), "__call__"), FunctionType):
-        if not is_foreign(type(function)):
-            return special(function, "__call__")
+    elif not is_foreign(type(function)) and inspect.isfunction(type(function).__call__):
+        return special(function, "__call__")
     return function if function in _READS_ITS_FRAME else _foreign(function, is_statement)
 
 
@@ -152,8 +152,8 @@ def _foreign(function: Function, is_statement: bool) -> Function:
             if isinstance(operand, CONTAINERS):
                 session.paths.touch(session.guards.content_slot(operand))
             elif isinstance(operand, Iterator) and not isinstance(operand, Cursor):
-                session.advance(overloads.own_iterator(operand))
-        if isinstance(owner, CONTAINERS) and function.__name__ not in overloads.READING_METHODS:
+                session.advance(iterate(operand))
+        if isinstance(owner, CONTAINERS) and function.__name__ not in _READING_METHODS:
             touch_contents(owner)
         return function(*args, **kwargs)
 
@@ -173,7 +173,7 @@ def _foreign(function: Function, is_statement: bool) -> Function:
             session.guards.pin(owner)
             return call_on_host(function, args, kwargs, None if is_statement else kind)
         raise StagingError(
-            f"{label_of(function)} may give another result on each call, and a program cannot hold that result",
+            f"{label_of(function)} may give another result on each call, which cannot be staged",
             "call it outside the compiled function and pass the result in",
         )
 

@@ -105,7 +105,7 @@ class Carrier:
             self.session.lessons.tuples_grow = True
             raise Retrace
         raise StagingError(
-            f"{self._unsettled} takes a new form in every pass, and the number of passes depends on a tensor",
-            "keep its rank and nesting the same; collect what grows in a list of tensors or numbers",
+            f"{self._unsettled} takes a new form in every pass of a loop that a tensor ends",
+            "keep its rank and nesting the same; collect what grows in a list",
             self.location,
         )

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from congeal.jit.staging.slots import LAYER_REGISTRIES
-from congeal.nn import Layer
 from congeal.runtime.creation import to_variable
-from congeal.runtime.state import Watched
 from congeal.runtime.tensor import Tensor
 
 PLAIN = (type(None), bool, int, float, complex, str, bytes)
@@ -35,10 +31,7 @@ class Checks:
         self.namespace: dict[str, Any] = {
             "Tensor": Tensor,
             "ndarray": np.ndarray,
-            **{
-                f.__name__: f
-                for f in (to_variable, same_items, same_array, fingerprint, are_distinct)
-            },
+            **{f.__name__: f for f in (to_variable, same_items, same_array)},
         }
         self._constants: dict[int, str] = {}
         self._serials = itertools.count()
@@ -100,44 +93,3 @@ def same_array(array: Any, expected: np.ndarray) -> bool:
         expected.shape,
     )
     return alike and array.tobytes() == expected.tobytes()
-
-
-def are_distinct(objects: Collection[Any], others: Collection[int]) -> bool:
-    """Whether no two objects are one or share memory, and none is among the ids `others`."""
-    roots = [x._root() if isinstance(x, Tensor) else x for x in objects]
-    ids = set(map(id, roots))
-    shared = [x._data for x in roots if isinstance(x, Tensor) and x._external]
-    overlap = any(np.may_share_memory(a, b) for a, b in itertools.combinations(shared, 2))
-    return len(ids) == len(roots) and ids.isdisjoint(others) and not overlap
-
-
-def fingerprint(
-    owner: Watched, only: Collection[str] | None, skipped: Collection[str]
-) -> list[Any]:
-    """What a library object holds under the names `only`, or under all, as a flat list."""
-    found: list[Any] = [type(owner)]
-    for name, value in vars(owner).items():
-        if (only is None or name in only) and name not in skipped and name.isidentifier():
-            if name in LAYER_REGISTRIES:
-                value = {key: member for key, member in value.items() if key not in skipped}
-            found += name, *_leaves(value, {id(owner)})
-    return found
-
-
-def _leaves(value: Any, seen: set[int]) -> Iterator[Any]:
-    if isinstance(value, (list, tuple, dict, deque)) and id(value) not in seen:
-        seen.add(id(value))
-        yield len(value)
-        for item in itertools.chain(*value.items()) if isinstance(value, dict) else value:
-            yield from _leaves(item, seen)
-        return
-    yield value
-    if isinstance(value, Tensor):
-        settings = {name: x for name, x in vars(value).items() if name in _PARAMETER_SETTINGS}
-        yield from _leaves(settings, set(seen))
-    elif isinstance(value, Watched) and not isinstance(value, Layer) and id(value) not in seen:
-        seen.add(id(value))
-        yield from _leaves(dict(vars(value)), set(seen))
-
-
-_PARAMETER_SETTINGS = ("_regularizer", "_need_clip", "_optimize_attr", "name")

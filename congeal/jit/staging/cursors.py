@@ -29,7 +29,7 @@ class Cursor:
         raise NotImplementedError
 
     def remaining(self) -> float:
-        """How many items are left, if a staged position would serve as well as a plain one; or 0."""
+        """How many items are left, if a staged position would serve as well; or else 0."""
         return 0
 
     def _move(self, step: Any) -> Any:

@@ -77,14 +77,18 @@ class Form:
         nodes = list(self.nodes())
         index = {id(node): position for position, node in enumerate(nodes)}
         sizes: dict[Any, int] = {}
-        return [
-            (node.key, True) if node.same is not DIFFERS else (
-                node.key, node.keys, node.wants_gradient, [index[id(c)] for c in node.children],
-                [[sizes.setdefault(n, len(sizes))] if type(n) is Varying else n for n in node.shape],
-                node.element and node.element.signature(),
-            )
-            for node in nodes
-        ]  # fmt: skip
+
+        def entry(node: Form) -> tuple[Any, ...]:
+            if node.same is not DIFFERS:
+                return node.key, True
+            shape = [
+                [sizes.setdefault(n, len(sizes))] if type(n) is Varying else n for n in node.shape
+            ]
+            children = [index[id(child)] for child in node.children]
+            element = node.element and node.element.signature()
+            return node.key, node.keys, node.wants_gradient, children, shape, element
+
+        return list(map(entry, nodes))
 
 
 def number_form(kind: type, payload: Any = None, same: Any = DIFFERS) -> Form:

@@ -52,8 +52,8 @@ class Frame(Machinery):
             loop.is_inlined = self.holds_regions
         elif self.holds_regions:
             raise StagingError(
-                "this generator yields under the control of a tensor, and is not consumed by a loop",
-                "consume it with `for`, a comprehension, `list`, `sum`, `min`, `max`, `any` or `all`",
+                "this generator yields under tensor control, and no loop consumes it",
+                "consume it with `for`, a comprehension, `list`, `sum`, `max`, `any` or the like",
             )
         return value
 

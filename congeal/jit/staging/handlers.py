@@ -114,7 +114,7 @@ class Try(_Block):
 
 
 class Finally(_Block):
-    """Merges all the ways out of a block, so that its cleanup is traced once, and parts them again."""
+    """Merges all the ways out of a block, so that its cleanup is traced once."""
 
     pending: Any = None
     interrupt: BaseException | None = None

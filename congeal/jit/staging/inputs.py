@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from congeal.jit.spec import InputSpec
-from congeal.runtime import dtypes, views
+from congeal.runtime import dtypes, prims, views
 from congeal.runtime.ir import TensorType, Value
 from congeal.runtime.numbers import Number
 from congeal.runtime.sizes import Size, fresh_size
@@ -17,10 +17,11 @@ from congeal.runtime.state import grad_mode, untraced
 from congeal.runtime.tensor import Tensor, wrap
 
 if TYPE_CHECKING:
-    from congeal.jit.staging.guards import Guards, Source
+    from congeal.jit.staging.outside import Outside, Source
 
 _OWN_STATE = (
     "_data",
+    "_stop_gradient",
     "_version",
     "_external",
     "_base",
@@ -60,7 +61,7 @@ def number_tensor(value: Any, dtype: dtypes.DType) -> Tensor:
 class Inputs:
     """Makes inputs, with the guards on their types."""
 
-    def __init__(self, guards: Guards) -> None:
+    def __init__(self, guards: Outside) -> None:
         self.guards, self.checks, self.session = guards, guards.checks, guards.session
         self.all: list[Input] = []
         self.specs: dict[int, InputSpec] = {}  # by the id of the argument that each describes
@@ -71,7 +72,7 @@ class Inputs:
         self._host: dict[Any, Number] = {}
 
     def admit(self, source: Source, tensor: Tensor) -> Tensor:
-        """Guard that a place holds a tensor. An argument is an input at once, so that order holds."""
+        """Guard that a place holds a tensor. Arguments become inputs at once, in order."""
         checks, name = self.checks, source.expression
         if source.is_argument:
             checks.lines.append(f"if type({name}) is ndarray: {name} = to_variable({name})")
@@ -80,7 +81,7 @@ class Inputs:
             source.label,
         )
         if tensor is not source.value:
-            self.guards.outside[id(tensor)] = type(source)(tensor, name, source.label, False, True)
+            self.guards.outside[id(tensor)] = replace(source, value=tensor)
             if id(source.value) in self.specs:
                 self.specs[id(tensor)] = self.specs[id(source.value)]
         if source.is_argument:
@@ -115,41 +116,43 @@ class Inputs:
         """The traced tensor that stands for an outside one."""
         with untraced():
             tensor._read()
-        checks, source = self.checks, self.guards.known(tensor)
-        name, stable = source.expression, source.expression in checks.namespace
-        if tensor._base is not None and self.session.lessons.views_share:
-            twin = self._capture_view(tensor, source)
-        else:
-            if not stable:
-                checks.lines.append(f"if {name}._base is not None: {name}._read()")
-            spec = self.specs.get(id(tensor))
-            shape = self._guard_shape(tensor, spec, source, stable)
-            entry = self._add(
-                TensorType(tensor._data.dtype, shape), name, source.label, spec and spec.name
-            )
-            twin, entry.real, entry.is_argument = entry.twin, tensor, source.is_argument
-            entry.is_steady = not source.is_argument and not tensor._root()._external
-            conditions = [
-                f"{name}._data.dtype == {checks.constant(twin._data.dtype)}",
-                f"{name}._stop_gradient is {tensor._stop_gradient}",
-            ]
-            conditions += [f"not {name}._root()._external"] * entry.is_steady
-            conditions += [f"{name}._base is {checks.constant(tensor._base)}"] * stable
-            checks.require(" and ".join(conditions), source.label, stable)
-            twin.__class__ = type(tensor)
-            vars(twin).update({key: x for key, x in vars(tensor).items() if key not in _OWN_STATE})
-            if self.all_differentiable and source.is_argument and twin._data.dtype in dtypes.FLOATS:
-                twin._stop_gradient = False
-            entry.wants_gradient = not twin._stop_gradient
-            if tensor.__dict__.get("_node") is not None:
-                self.session.carried_gradients.add(entry.value)
-            elif not tensor._stop_gradient:
-                self.session.leaves[entry.value] = twin
-        self._real[twin] = tensor
-        self.guards.outside[id(twin)] = type(source)(
-            twin, name, source.label, source.is_pinned, source.is_argument
+        source = self.guards.known(tensor)
+        is_shared = (
+            tensor._base is not None and id(tensor._base) in self.session.lessons.shared_bases
         )
+        twin = (
+            self._capture_view(tensor, source) if is_shared else self._capture_whole(tensor, source)
+        )
+        twin.__class__ = type(tensor)
+        vars(twin).update({key: x for key, x in vars(tensor).items() if key not in _OWN_STATE})
+        self._real[twin] = tensor
+        self.guards.outside[id(twin)] = replace(source, value=twin)
         return twin
+
+    def _capture_whole(self, tensor: Tensor, source: Source) -> Tensor:
+        checks, name, spec = self.checks, source.expression, self.specs.get(id(tensor))
+        stable = name in checks.namespace
+        if not stable:
+            checks.lines.append(f"if {name}._base is not None: {name}._read()")
+        type = TensorType(tensor._data.dtype, self._guard_shape(tensor, spec, source, stable))
+        entry = self._add(type, name, source.label, spec.name if spec else None)
+        entry.real, entry.is_argument = tensor, source.is_argument
+        entry.is_steady = not source.is_argument and not tensor._root()._external
+        conditions = [
+            f"{name}._data.dtype == {checks.constant(type.dtype)}",
+            f"{name}._stop_gradient is {tensor._stop_gradient}",
+            *[f"not {name}._root()._external"] * entry.is_steady,
+            *[f"{name}._base is {checks.constant(tensor._base)}"] * stable,
+        ]
+        checks.require(" and ".join(conditions), source.label, stable)
+        may_want = self.all_differentiable and source.is_argument and type.dtype in dtypes.FLOATS
+        entry.wants_gradient = may_want or not tensor._stop_gradient
+        entry.twin._stop_gradient = not entry.wants_gradient
+        if tensor._node is not None:
+            self.session.carried_gradients.add(entry.value)
+        elif not tensor._stop_gradient:
+            self.session.leaves[entry.value] = entry.twin
+        return entry.twin
 
     def _guard_shape(
         self, tensor: Tensor, spec: InputSpec | None, source: Source, stable: bool
@@ -161,10 +164,9 @@ class Inputs:
         shape = self.checks.fetch(shape)
         conditions, sizes = [f"len({shape}) == {len(spec.sizes)}"], list[Size]()
         for axis, size in enumerate(spec.sizes):
-            if size in self._named_sizes:
-                symbol, expected = self._named_sizes[size]  # type: ignore[index]
-            elif isinstance(size, str):
-                symbol, expected = self._named_sizes[size] = fresh_size(size), f"{shape}[{axis}]"
+            if isinstance(size, str):
+                first = fresh_size(size), f"{shape}[{axis}]"
+                symbol, expected = self._named_sizes.setdefault(size, first)
             else:
                 symbol, expected = (fresh_size(), "") if size == -1 else (size, str(size))
             conditions += [f"{shape}[{axis}] == {expected}"] * bool(expected)
@@ -181,7 +183,13 @@ class Inputs:
         )
         self.guards.admit(base, f"{name}._base", f"the base of {source.label}")
         with self.session.inside_root(), grad_mode(view._follows_base):
-            return views.view(base, *view._path, contiguous=view._contiguous)
+            twin = views.view(base, *view._path, contiguous=view._contiguous)
+            if not (view._follows_base or view._stop_gradient):  # a leaf of its own, when fused
+                own = self._capture_whole(view, source)._data
+                self.all[-1].is_steady = False
+                (twin._data,) = self.session.emit(prims.with_gradient_of, twin._data, own)
+                twin._stop_gradient, self.session.leaves[own] = False, twin
+        return twin
 
     def read_grad(self, twin: Tensor) -> None:
         """Guard, and make an input of, the gradient that an outside tensor has before the call."""

@@ -14,6 +14,7 @@ from congeal.jit.staging.values import (
     Choice,
     StagedRange,
     Text,
+    for_each,
     has_run,
     holds_symbolic,
     is_optional,
@@ -121,11 +122,8 @@ def _order(left: Any, name: str, right: Any) -> Any:
         values = [right, *left.alternatives.values()]
         if all(type(value) in _CONSTANTS for value in values):
             return session.paths.tag_test(left, lambda value: function(value, right))
-    for side, operand in enumerate((left, right)):
-        if type(operand) is Choice:
-            return operand.each(
-                lambda x, at=side: _order(*((left, name, x) if at else (x, name, right)))
-            )
+    if Choice in (type(left), type(right)):
+        return for_each(_order, left, name, right)
     for kind in (list, tuple):
         is_pair = isinstance(left, kind) and isinstance(right, kind)
         if (
@@ -148,10 +146,8 @@ def contains(container: Any, item: Any) -> Any:
     session = current()
     if session.is_idle:
         return item in container
-    if type(container) is Choice:
-        return container.each(lambda value: contains(value, item))
-    if type(item) is Choice:
-        return item.each(lambda value: contains(container, value))
+    if Choice in (type(container), type(item)):
+        return for_each(contains, container, item)
     if isinstance(container, Tensor):
         return truth((container == item).any())
     if method := users_special(container, "__contains__"):

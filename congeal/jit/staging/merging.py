@@ -104,7 +104,7 @@ class Merge:
     def _emit(self, end: Any) -> list[Value | None]:
         """Which target it is, and the leaves of all groups; None for what a path does not give."""
         if isinstance(end, Exit):
-            tag, values = None, []
+            tag, values = None, list[Value | None]()
             for index, group in enumerate(self.groups.values()):
                 if end not in group.snapshots:
                     values += [None] * len(group.form.leaves())

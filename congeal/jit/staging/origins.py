@@ -33,6 +33,11 @@ def is_library(thing: Any) -> bool:
     return home(thing).partition(".")[0] == "congeal"
 
 
+def extends_library(value: Any) -> bool:
+    """Whether `value` is an instance of one of congeal's classes."""
+    return any(map(is_library, type(value).__mro__))
+
+
 def is_foreign(thing: Any) -> bool:
     """Whether a function or class belongs to Python itself or to an array library."""
     module = home(thing)

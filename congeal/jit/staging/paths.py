@@ -162,7 +162,7 @@ class Paths(Machinery):
         tags = [tag for tag, value in possible.items() if test(value)]
         if len(tags) in (0, len(possible)):
             return bool(tags)
-        flag = functools.reduce(operator.or_, (choice.tag == tag for tag in tags))
+        flag: Any = functools.reduce(operator.or_, (choice.tag == tag for tag in tags))
         self.tag_tests[flag.tensor._data] = choice.tag.tensor._data, frozenset(tags), True
         return flag
 

@@ -34,9 +34,9 @@ _PURE_NAMES = {
     "numpy": {"SeedSequence"},
 }
 _ACT_ON_THE_WORLD = set(
-    """open input breakpoint __import__ exit quit help now today utcnow dump load pp pprint save savez
-    savez_compressed savetxt loadtxt genfromtxt fromfile tofile memmap seterr set_printoptions
-    cwd home rvs stack currentframe""".split()  # noqa: SIM905
+    """open input breakpoint __import__ exit quit help now today utcnow dump load pp pprint save
+    savez savez_compressed savetxt loadtxt genfromtxt fromfile tofile memmap seterr
+    set_printoptions cwd home rvs stack currentframe""".split()  # noqa: SIM905
 )
 _WORLDLY_MODULES = {"random", "time", "logging", "secrets", "uuid", "subprocess", "socket"}
 _SEEDED = {"default_rng", "RandomState", "Random", "Generator", "PCG64", "MT19937", "Philox"}
@@ -49,9 +49,9 @@ _ARRAY_WRITES = {"fill", "sort", "put", "resize", "partition", "__setitem__", "s
 
 # The kind of number that each of these gives, when called with no `size`.
 _HOST_NUMBERS = {
-    float: """time monotonic perf_counter process_time thread_time random uniform gauss normalvariate
-        expovariate betavariate gammavariate triangular rand randn normal exponential beta gamma
-        random_sample standard_normal""",
+    float: """time monotonic perf_counter process_time thread_time random uniform gauss
+        normalvariate expovariate betavariate gammavariate triangular rand randn normal
+        exponential beta gamma random_sample standard_normal""",
     int: "time_ns monotonic_ns perf_counter_ns randint randrange integers poisson binomial getpid",
 }
 

@@ -125,7 +125,7 @@ class _Recursion:
                 exit.target, exit.value = carrier, Exit(exit.target, exit.value)
         end = session.paths.gather(carrier.depth, current, carrier)
         self.has_new_slots |= carrier.find_slots()
-        after = end and carrier.snapshot(end.value)
+        after = carrier.snapshot(end.value) if end else None
         carrier.close()
         return after
 

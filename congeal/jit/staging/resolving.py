@@ -57,7 +57,7 @@ def resolved(function: Callable[..., Any], named: Any = None) -> Callable[..., A
         value, keys = found
         if type(value) is Run:
             raise StagingError(
-                f"{label_of(named or function)} cannot take a list whose length depends on a tensor",
+                f"{label_of(named or function)} cannot take a list whose length tensors decide",
                 value.remedy,
             )
 

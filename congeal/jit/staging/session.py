@@ -34,7 +34,7 @@ class Lessons:
     unroll_all: bool = False
     tuples_grow: bool = False
     read_lists: set[int] = field(default_factory=set)  # outside lists that are not only added to
-    views_share: bool = False  # inputs that are views of one base are written to
+    shared_bases: set[int] = field(default_factory=set)  # written to, and seen through views
     number_inputs: set[str] = field(default_factory=set)  # outside numbers that keep changing
 
 
@@ -197,7 +197,7 @@ class Session(Tracer):
     # What the library asks of a trace
 
     def capture(self, tensor: Tensor) -> Tensor:
-        return self.guards.capture(tensor)
+        return self.guards.inputs.capture(tensor)
 
     def before_write(self, tensor: Tensor, data: bool = True) -> None:
         if not data:
@@ -208,7 +208,7 @@ class Session(Tracer):
 
     def before_grad_use(self, tensor: Tensor) -> None:
         self.check_alias(tensor)
-        self.guards.read_grad(tensor)
+        self.guards.inputs.read_grad(tensor)
 
     def optional(self, present: Tensor, value: Tensor) -> Any:
         return Choice(select(number_from(present), 1, 0), {0: None, 1: value})
@@ -226,12 +226,7 @@ class Session(Tracer):
         return self._callee(function)
 
     def host_input(self, read: Callable[[], float]) -> Any:
-        if self.deferred:
-            raise StagingError(
-                "a learning rate is read after this call has changed it",
-                "step the schedule last in the function, or outside it",
-            )
-        return self.guards.host_input(read)
+        return self.guards.inputs.host_input(read)
 
     def defer(self, action: Callable[[], object]) -> None:
         if len(self.paths.levels) > 1:

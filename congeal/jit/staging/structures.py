@@ -84,8 +84,8 @@ def take_apart(value: Any) -> Parts | None:
             "slice" if cls is slice else "range", None, (value.start, value.stop, value.step)
         )
     if cls is Text:
-        meta = tuple(part[1:] if type(part) is Hole else part for part in value.parts)
-        return Parts("text", meta, [part.value for part in value.parts if type(part) is Hole])
+        layout = tuple(part[1:] if type(part) is Hole else part for part in value.parts)
+        return Parts("text", layout, [part.value for part in value.parts if type(part) is Hole])
     if cls is Exit:
         return Parts("exit", value.target, (value.value,))
     if cls is CellType:

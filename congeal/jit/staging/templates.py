@@ -24,7 +24,9 @@ def _field(hole: Hole, values: list[Tensor]) -> Field:
 def as_template(text: Any, values: list[Tensor]) -> Template:
     """The template of a string or text; the tensors for its holes are added to `values`."""
     parts = text.parts if type(text) is Text else [text]
-    return Template(tuple(_field(part, values) if type(part) is Hole else part for part in parts))
+    return Template(
+        tuple(_field(part, values) if isinstance(part, Hole) else part for part in parts)
+    )
 
 
 def as_failure(error: BaseException) -> tuple[Failure, list[Tensor]] | None:

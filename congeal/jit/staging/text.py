@@ -12,7 +12,15 @@ from congeal.jit.staging.protocols import users_special
 from congeal.jit.staging.session import current
 from congeal.jit.staging.structures import make_hole
 from congeal.jit.staging.templates import as_template
-from congeal.jit.staging.values import Choice, Text, has_run, holds_symbolic, is_symbolic, join_text
+from congeal.jit.staging.values import (
+    Choice,
+    Text,
+    for_each,
+    has_run,
+    holds_symbolic,
+    is_symbolic,
+    join_text,
+)
 from congeal.runtime import prims, views
 from congeal.runtime.numbers import convert, is_staged, number_from
 from congeal.runtime.tensor import Tensor
@@ -109,4 +117,4 @@ def print_(
         )
 
     text = join_text(*pieces[1:], "\n" if end is None else end)
-    return text.each(emit) if type(text) is Choice else emit(text)
+    for_each(emit, text)

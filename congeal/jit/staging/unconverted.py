@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -65,7 +66,7 @@ class _Survey:
         slots = [GlobalSlot(function.__globals__, name) for name in names]
         cells = zip(function.__closure__ or (), function.__code__.co_freevars, strict=True)
         values = [self._slot(slot) for slot in (*slots, *(CellSlot(*cell) for cell in cells))]
-        values += [function.__builtins__.get(slot.name) for slot in slots if slot.get() is UNBOUND]
+        values += [vars(builtins).get(slot.name) for slot in slots if slot.get() is UNBOUND]
         for value in (*values, *arguments, *(function.__defaults__ or ())):
             self._value(value, function, names)
 
@@ -81,8 +82,8 @@ class _Survey:
         if purity.names_the_world(value):
             code = function.__code__
             raise StagingError(
-                f"`{function.__qualname__}` is not converted, and uses `{getattr(value, '__name__', value)}`, "
-                "which would then run only once",
+                f"`{function.__qualname__}` is not converted, and uses "
+                f"`{getattr(value, '__name__', value)}`, which would then run only once",
                 "let the function be converted, or make that call outside the compiled function",
                 Location(code.co_filename, code.co_firstlineno, code.co_name),
             )

@@ -17,12 +17,7 @@ if TYPE_CHECKING:
     from congeal.jit.staging.forms import Form
 
 
-class _Unbound:
-    def __repr__(self) -> str:
-        return "<unbound>"
-
-
-UNBOUND: Any = _Unbound()  # what a variable, attribute or key holds on a path that never set it
+UNBOUND: Any = object()  # what a variable, attribute or key holds on a path that never set it
 
 _PROTOCOLS = "bool len iter hash index int float contains getitem eq ne lt le gt ge mul rmul mod"
 
@@ -89,6 +84,14 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs", "invert",
     _forward(_name, getattr(operator, _name))
 
 
+def for_each(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call `function` with the alternative that the run has in place of each choice in `args`."""
+    at = next((at for at, arg in enumerate(args) if type(arg) is Choice), None)
+    if at is None:
+        return function(*args, **kwargs)
+    return args[at].each(lambda x: for_each(function, *args[:at], x, *args[at + 1 :], **kwargs))
+
+
 class Run(Opaque):
     """Sits in a real list or tuple, in place of a staged number of elements.
 
@@ -150,10 +153,10 @@ class Text(Opaque):
 
 def join_text(*pieces: Any) -> Any:
     """The concatenation of strings, texts and holes; a plain string if there is no hole."""
+    if Choice in map(type, pieces):
+        return for_each(join_text, *pieces)
     parts: list[Any] = []
-    for position, piece in enumerate(pieces):
-        if type(piece) is Choice:
-            return piece.each(lambda x, at=position: join_text(*pieces[:at], x, *pieces[at + 1 :]))
+    for piece in pieces:
         for part in piece.parts if type(piece) is Text else [piece]:
             if type(part) is not Hole and parts and type(parts[-1]) is not Hole:
                 parts[-1] += part

@@ -77,7 +77,7 @@ def _power(x: Any, y: Any) -> Any:
 
 neg = _elementwise("neg", NUMBERS, np.negative, lambda g, out, x: -g)
 abs = _elementwise("abs", NUMBERS, np.abs, lambda g, out, x: g * sign(x))
-sign = _elementwise("sign", NUMBERS, np.sign, _flat)
+sign: Primitive = _elementwise("sign", NUMBERS, np.sign, _flat)
 floor = _elementwise("floor", FLOATS, np.floor, _flat)
 ceil = _elementwise("ceil", FLOATS, np.ceil, _flat)
 trunc = _elementwise("trunc", FLOATS, np.trunc, _flat)
@@ -88,13 +88,13 @@ expm1 = _elementwise("expm1", FLOATS, np.expm1, lambda g, out, x: g * (out + 1))
 log = _elementwise("log", FLOATS, np.log, lambda g, out, x: g / x)
 log1p = _elementwise("log1p", FLOATS, np.log1p, lambda g, out, x: g / (x + 1))
 sin = _elementwise("sin", FLOATS, np.sin, lambda g, out, x: g * cos(x))
-cos = _elementwise("cos", FLOATS, np.cos, lambda g, out, x: -g * sin(x))
+cos: Primitive = _elementwise("cos", FLOATS, np.cos, lambda g, out, x: -g * sin(x))
 tan = _elementwise("tan", FLOATS, np.tan, lambda g, out, x: g * (1 + out * out))
 asin = _elementwise("asin", FLOATS, np.arcsin, lambda g, out, x: g / sqrt(1 - x * x))
 acos = _elementwise("acos", FLOATS, np.arccos, lambda g, out, x: -g / sqrt(1 - x * x))
 atan = _elementwise("atan", FLOATS, np.arctan, lambda g, out, x: g / (1 + x * x))
 sinh = _elementwise("sinh", FLOATS, np.sinh, lambda g, out, x: g * cosh(x))
-cosh = _elementwise("cosh", FLOATS, np.cosh, lambda g, out, x: g * sinh(x))
+cosh: Primitive = _elementwise("cosh", FLOATS, np.cosh, lambda g, out, x: g * sinh(x))
 tanh = _elementwise("tanh", FLOATS, np.tanh, lambda g, out, x: g * (1 - out * out))
 asinh = _elementwise("asinh", FLOATS, np.arcsinh, lambda g, out, x: g / sqrt(x * x + 1))
 acosh = _elementwise("acosh", FLOATS, np.arccosh, lambda g, out, x: g / sqrt(x * x - 1))
@@ -117,7 +117,7 @@ floor_divide = _elementwise("floor_divide", NUMBERS, np.floor_divide, _flat, _fl
 remainder = _elementwise(
     "remainder", NUMBERS, np.remainder, lambda g, *_: g, lambda g, out, x, y: -g * (x // y)
 )
-pow = _elementwise(
+pow: Primitive = _elementwise(
     "pow",
     NUMBERS,
     _power,
@@ -197,7 +197,7 @@ def _cast(x: Any, dtype: DType) -> Any:
     return np.where(wide >= limits.max, dtype.type(limits.max), inside)
 
 
-cast = Primitive(
+cast: Primitive = Primitive(
     "cast",
     infer=lambda x, dtype: TensorType(dtype, x.shape),
     reference=_cast,

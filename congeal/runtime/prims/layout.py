@@ -106,7 +106,7 @@ def _reshape_type(x: Any, shape: Sizes) -> TensorType:
     return TensorType(x.dtype, shape)
 
 
-reshape = Primitive(
+reshape: Primitive = Primitive(
     "reshape",
     infer=_reshape_type,
     reference=lambda x, shape: x.reshape(shape),
@@ -121,7 +121,7 @@ def _transpose_type(x: Any, perm: tuple[int, ...]) -> TensorType:
     return TensorType(x.dtype, tuple(x.shape[axis] for axis in perm))
 
 
-transpose = Primitive(
+transpose: Primitive = Primitive(
     "transpose",
     infer=_transpose_type,
     reference=lambda x, perm: x.transpose(perm),
@@ -169,7 +169,7 @@ def _slice_type(x: Any, starts: Sizes, sizes: Sizes, steps: tuple[int, ...]) -> 
     return TensorType(x.dtype, sizes)
 
 
-slice = Primitive(
+slice: Primitive = Primitive(
     "slice",
     infer=_slice_type,
     reference=lambda x, starts, sizes, steps: x[numpy_window(x.shape, starts, sizes, steps)],
@@ -193,7 +193,7 @@ def _update_slice(x: Any, new: Any, starts: Sequence[int], steps: Sequence[int])
     return result
 
 
-update_slice = Primitive(
+update_slice: Primitive = Primitive(
     "update_slice",
     infer=_update_slice_type,
     reference=_update_slice,

@@ -68,7 +68,7 @@ def _right_rule(g: Tensor, out: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 
 # Both inputs have two axes or more; those before the last two broadcast.
-matmul = Primitive(
+matmul: Primitive = Primitive(
     "matmul",
     infer=_matmul_type,
     reference=_matmul,
@@ -93,7 +93,7 @@ def _windows_type(x: Any, kernel: Pair, stride: Pair, dilation: Pair, count: Siz
     return TensorType(x.dtype, (*x.shape[:-2], *count, *kernel))
 
 
-def _windows(x: Any, kernel: Sizes, stride: Pair, dilation: Pair, count: Sizes) -> Any:
+def _windows(x: Any, kernel: Pair, stride: Pair, dilation: Pair, count: Pair) -> Any:
     rows, columns = x.strides[-2:]
     strides = (rows * stride[0], columns * stride[1], rows * dilation[0], columns * dilation[1])
     raw = x.view(f"u{x.itemsize}")  # the stride tricks do not know bfloat16
@@ -132,7 +132,7 @@ def _fold(x: Any, stride: Pair, dilation: Pair, area: Pair) -> Any:
 
 
 # The transpose of `windows`: adds each window back where it came from.
-fold = Primitive(
+fold: Primitive = Primitive(
     "fold",
     infer=_fold_type,
     reference=_fold,
@@ -177,7 +177,7 @@ def conv2d_input_gradient(
     g: Tensor, w: Tensor, stride: Pair, dilation: Pair, groups: int, area: Sizes
 ) -> Tensor:
     """Spread `g` back over an input of the size `area`; this is also transposed convolution."""
-    (batch, _, rows, columns), (filters, channels, *kernel) = g.sizes, w.sizes
+    (batch, _, rows, columns), (_, channels, *kernel) = g.sizes, w.sizes
     share = int(w.shape[0]) // groups
     grouped = layout.reshape(w, shape=(groups, share, channels * kernel[0] * kernel[1]))
     g = layout.reshape(g, shape=(batch, groups, share, rows * columns))

@@ -68,7 +68,8 @@ def _scatter_type(x: Any, index: Any, new: Any, axis: int, add: bool) -> TensorT
 
 
 def _scatter(x: Any, index: Any, new: Any, axis: int, add: bool) -> Any:
-    result, where = x.copy(), (np.s_[:],) * axis + (_wrap_index(index, x.shape[axis]),)
+    where: Any = (np.s_[:],) * axis + (_wrap_index(index, x.shape[axis]),)
+    result = x.copy()
     if add:
         np.add.at(result, where, new)
     else:
@@ -102,7 +103,7 @@ def _written_rule(
 
 
 # The inverse of `take`. Where a position repeats, the values add up, or else the last one wins.
-scatter = Primitive(
+scatter: Primitive = Primitive(
     "scatter",
     infer=_scatter_type,
     reference=_scatter,

@@ -1,0 +1,43 @@
+"""Stand-ins for the built-ins that would need the value of something staged."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from typing import Any
+
+from congeal.jit.staging import access, lists, logic, prelude, text
+from congeal.jit.staging.cursors import Counting, backwards
+from congeal.jit.staging.overloads import containers, iteration, scalars  # noqa: F401
+from congeal.jit.staging.overloads.registry import Function, converted, find, overloads
+
+__all__ = ["find"]
+
+_DIRECT: dict[Any, Function] = {
+    print: text.print_,
+    getattr: access.get_attribute,
+    setattr: access.set_attribute,
+    delattr: access.delete_attribute,
+    hasattr: access.has_attribute,
+    operator.getitem: access.get_item,
+    operator.setitem: access.set_item,
+    operator.not_: logic.not_,
+    operator.truth: logic.truth,
+    operator.is_: logic.is_same,
+    reversed: backwards,
+    itertools.count: lambda start=0, step=1: Counting(start, step),
+    format: lambda value, spec="", /: text.formatted(value, "", spec),
+    repr: lambda value, /: text.formatted(value, "r"),
+    bool: lambda value=False, /: logic.truth(value),
+    any: converted(prelude.any_),
+    all: converted(prelude.all_),
+    filter: converted(prelude.filter_),
+    itertools.chain: converted(prelude.chain),
+    functools.reduce: converted(prelude.reduce),
+    (list, "pop"): lists.pop,
+    (list, "insert"): lists.insert,
+    (list, "reverse"): lists.reverse,
+}
+for _original, _stand_in in _DIRECT.items():
+    overloads(_original, splits=False)(_stand_in)

@@ -1,0 +1,54 @@
+"""The table of stand-ins."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import BuiltinMethodType, MethodDescriptorType
+from typing import Any
+
+from congeal.jit.staging.session import current
+from congeal.jit.staging.values import (
+    for_each,
+)
+
+Function = Callable[..., Any]
+
+_FUNCTIONS: dict[Any, Function] = {}
+_METHODS: dict[tuple[type, str], Function] = {}
+
+
+def find(function: Any) -> Function | None:
+    """The stand-in for a function, or for a method of a built-in type."""
+    owner = function.__self__ if isinstance(function, BuiltinMethodType) else None
+    for kind in (list, tuple, dict, str):
+        if isinstance(owner, kind) and (kind, function.__name__) in _METHODS:
+            return functools.partial(_METHODS[kind, function.__name__], owner)
+    if isinstance(function, MethodDescriptorType):
+        return lambda owner, *args, **kwargs: call(function.__get__(owner), *args, **kwargs)
+    return _FUNCTIONS.get(id(function))
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call `function` as converted code would."""
+    return current().callee(function)(*args, **kwargs)
+
+
+def overloads(*originals: Any, splits: bool = True) -> Callable[[Function], Function]:
+    """Register a stand-in for functions, or (type, name) methods; it sees no choice if `splits`."""
+
+    def register(function: Function) -> Function:
+        stand_in = functools.partial(for_each, function) if splits else function
+        for original in originals:
+            if isinstance(original, tuple):
+                _METHODS[original] = stand_in
+            else:
+                _FUNCTIONS[id(original)] = stand_in
+        return stand_in
+
+    return register
+
+
+def converted(function: Function) -> Function:
+    """A function of the prelude as a stand-in."""
+    return lambda *args, **kwargs: call(function, *args, **kwargs)

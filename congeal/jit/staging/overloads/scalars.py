@@ -1,0 +1,77 @@
+"""Stand-ins for conversions, types and `math`."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from congeal.jit.staging import lists, staged_math, text
+from congeal.jit.staging.overloads.registry import Function, overloads
+from congeal.jit.staging.protocols import users_special
+from congeal.jit.staging.session import current
+from congeal.jit.staging.values import (
+    Choice,
+    holds_symbolic,
+    is_symbolic,
+)
+from congeal.runtime.numbers import (
+    convert,
+    is_staged,
+    number_from,
+)
+from congeal.runtime.tensor import Tensor
+
+
+def _number_conversion(kind: type) -> None:
+    @overloads(kind)
+    def to_number(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and (is_staged(args[0]) or isinstance(args[0], Tensor)):
+            return convert(number_from(args[0]) if isinstance(args[0], Tensor) else args[0], kind)
+        method = args and users_special(args[0], f"__{kind.__name__}__")
+        return method() if method else kind(*args, **kwargs)
+
+
+def _math_function(original: Function, staged: Function) -> None:
+    @overloads(original)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        if not holds_symbolic([args, kwargs]):
+            return original(*args, **kwargs)
+        return staged(*map(staged_math.as_number, args), **kwargs)
+
+
+_number_conversion(int)
+_number_conversion(float)
+for _original, _stand_in in staged_math.FUNCTIONS.items():
+    _math_function(_original, _stand_in)
+
+
+@overloads(operator.index)
+def as_int(value: Any, /) -> Any:
+    """`operator.index`."""
+    value = lists.as_index(value)
+    return +value if is_staged(value) and value.kind is not float else operator.index(value)
+
+
+@overloads(type)
+def _type(*args: Any, **kwargs: Any) -> Any:
+    if len(args) == 1 and is_symbolic(args[0]):
+        return args[0].__class__
+    return type(*args, **kwargs)
+
+
+@overloads(isinstance, splits=False)
+def _is_instance(value: Any, kinds: Any, /) -> Any:
+    if type(value) is Choice:
+        return current().paths.tag_test(value, lambda alternative: isinstance(alternative, kinds))
+    return isinstance(value, kinds)
+
+
+@overloads(str)
+def _str(*args: Any, **kwargs: Any) -> Any:
+    return text.formatted(args[0], "s") if len(args) == 1 and not kwargs else str(*args, **kwargs)
+
+
+@overloads((str, "format"))
+def _format(template: str, /, *args: Any, **kwargs: Any) -> Any:
+    current().guards.expose(*args, *kwargs.values())
+    return text.with_holes(lambda: template.format(*args, **kwargs))
