@@ -74,7 +74,8 @@ def compare(theirs: Any, ours: Any, where: str, tolerance: float | None = 1e-4) 
     if isinstance(theirs, paddle.Tensor):
         expect("type", "Tensor", "Tensor" if isinstance(ours, congeal.Tensor) else type(ours))
         compare(theirs.dtype, ours.dtype, where)
-        if not theirs.name.endswith("@GRAD"):  # Paddle's `x.grad` claims to want a gradient itself
+        # Paddle's `x.grad`, which is an unnamed leaf, claims to want a gradient itself.
+        if theirs.stop_gradient or not (theirs.is_leaf and theirs.name.startswith("eager_tmp")):
             expect("stop_gradient", theirs.stop_gradient, ours.stop_gradient)
         array = array_of(theirs)
         compare(array, ours.numpy().astype(array.dtype), where, tolerance)

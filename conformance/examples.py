@@ -30,7 +30,6 @@ _FILE = "<example>"
 _UNPREDICTABLE = ("rand", "randn", "randint", "uniform", "normal", "empty", "empty_like")
 _OUT_OF_SCOPE = {
     "it is for static mode": r"enable_static",
-    "it needs another device, or Paddle's own tests skip it": r"\+REQUIRES|\+SKIP\b(?!.*[Rr]andom)",
     "it shows an unstable sort, whose order is not specified": r"stable=False",
     "it would use the network": r"download|pretrained=True|://|\.datasets|distributed|fleet",
 }
@@ -98,6 +97,7 @@ def _run(name: str, source: str) -> Outcome:
     with contextlib.ExitStack() as stack:
         folders = [stack.enter_context(tempfile.TemporaryDirectory()) for _ in range(2)]
         stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+        stack.enter_context(paddle.utils.unique_name.guard())  # examples reuse parameter names
         _share_draws(stack)
         for library in paddle, congeal:
             stack.callback(library.set_default_dtype, "float32")
@@ -168,6 +168,8 @@ def _adopt(theirs: Any, ours: Any, name: str) -> None:
         compare(theirs, ours, name, tolerance=None)
         if not np.array_equal(array_of(theirs), ours.numpy()):
             ours.set_value(array_of(theirs))
+    elif isinstance(theirs, dict):
+        _adopt(list(theirs.values()), list(ours.values()), name)
     elif isinstance(theirs, (list, tuple)):
         for pair in zip(theirs, ours, strict=False):
             _adopt(*pair, name)

@@ -3,6 +3,7 @@
 from congeal.nn import functional, initializer, utils
 from congeal.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from congeal.nn.layer import Layer
+from congeal.nn.layers import loss
 from congeal.nn.layers.activation import (
     ELU,
     GELU,
@@ -23,7 +24,7 @@ from congeal.nn.layers.attention import MultiHeadAttention
 from congeal.nn.layers.cells import GRUCell, LSTMCell, RNNCellBase, SimpleRNNCell
 from congeal.nn.layers.common import Dropout, Embedding, Flatten, Identity, Linear, Pad2D
 from congeal.nn.layers.containers import LayerDict, LayerList, ParameterList, Sequential
-from congeal.nn.layers.convolution import Conv1D, Conv2D, Conv2DTranspose
+from congeal.nn.layers.convolution import Conv1D, Conv2D, Conv2DTranspose, Conv3D
 from congeal.nn.layers.loss import (
     BCELoss,
     BCEWithLogitsLoss,
@@ -72,6 +73,7 @@ __all__ = [
     "Conv1D",
     "Conv2D",
     "Conv2DTranspose",
+    "Conv3D",
     "CrossEntropyLoss",
     "Dropout",
     "Embedding",
@@ -118,5 +120,6 @@ __all__ = [
     "Upsample",
     "functional",
     "initializer",
+    "loss",
     "utils",
 ]

@@ -53,9 +53,11 @@ class Adam(Optimizer):
 
     def _initial_state(self, zeros: np.ndarray, options: Options) -> dict[str, np.ndarray]:
         moments = ["moment1", "moment2"] + ["moment2_max"] * bool(self._amsgrad)
-        powers = {
-            f"{beta}_pow_acc": np.array([float(options[beta])]) for beta in ("beta1", "beta2")
-        }
+        powers = {}
+        for name, usual in ("beta1", 0.9), ("beta2", 0.999):
+            # As in Paddle, a beta that is a tensor enters the correction from the second step.
+            first = usual if isinstance(options[name], Tensor) else options[name]
+            powers[f"{name}_pow_acc"] = np.array([first])
         return dict.fromkeys(moments, zeros) | powers
 
     def _update(

@@ -101,10 +101,10 @@ class Optimizer(Watched):
         startup_program: Any = None,
         parameters: Iterable[Tensor | str] | None = None,
         no_grad_set: Iterable[Tensor | str] | None = None,
-    ) -> tuple[None, list[tuple[Tensor, Tensor]]]:
+    ) -> tuple[list[Any], list[tuple[Tensor, Tensor]]]:
         """`step`, after `loss.backward()`, for `parameters` (all by default) but `no_grad_set`.
 
-        Returns None and the pairs of parameter and gradient that were used.
+        Returns an empty list, and the pairs of parameter and gradient that were used.
         """
         if not isinstance(loss, Tensor):
             raise TypeError(f"the loss must be a tensor, not {type(loss).__name__}")
@@ -112,7 +112,7 @@ class Optimizer(Watched):
             raise NotImplementedError("`startup_program` has no meaning in dynamic mode")
         chosen = self._identify(parameters) if parameters else None
         left_out = self._identify(no_grad_set or ())
-        return None, self._step(
+        return [], self._step(
             lambda p: (chosen is None or id(p) in chosen) and id(p) not in left_out
         )
 
@@ -126,10 +126,14 @@ class Optimizer(Watched):
             if not parameter.stop_gradient:
                 gradients.set_grad(parameter, None)
 
+    clear_gradients = clear_grad
+
     def state_dict(self) -> dict[str, Any]:
-        """The state of each parameter under keys made from its name, and that of the schedule."""
+        """The state of each parameter under keys made from its name, and that of the schedule.
+
+        Parameters have no state before the first step.
+        """
         refuse_in_trace("an optimizer's `state_dict`")
-        self._make_state(self._trainable())
         entries = checkpoint.entries(self._members())
         if self._schedule is not None:
             entries[_SCHEDULE_KEY] = self._schedule.state_dict()
@@ -147,6 +151,14 @@ class Optimizer(Watched):
             raise ValueError(f"this optimizer has a schedule, but the state has no {_SCHEDULE_KEY}")
         self._make_state(self._trainable())
         writes = checkpoint.match(entries, self._members(), self._make_state)
+        if not entries:  # saved before the first step
+            writes = [
+                (member.state[slot], value)
+                for group in self._groups
+                for member in group.members
+                if member.state
+                for slot, value in self._new_state(member.parameter, group).items()
+            ]
         if self._schedule is not None:
             self._schedule.set_state_dict(schedule)
         with grad_mode(False):

@@ -137,6 +137,17 @@ def test_state_has_paddles_keys_and_a_misfit_changes_nothing():
     assert {key: value.tolist() for key, value in optimizer.state_dict().items()} == before
 
 
+def test_a_state_from_before_the_first_step_starts_afresh():
+    weight = leaf([1.0, 2.0], "w")
+    optimizer = Adam(parameters=[weight])
+    fresh = optimizer.state_dict()
+    assert fresh == {}
+    step(optimizer, (weight, [1.0, 1.0]))
+    optimizer.set_state_dict(fresh)
+    restored = [value.tolist() for value in optimizer.state_dict().values()]
+    assert restored == [[0, 0], [0, 0], [pytest.approx(0.9)], [pytest.approx(0.999)]]
+
+
 def test_groups_and_the_settings_of_a_parameter():
     plain, grouped, own, frozen = (leaf(-2.0) for _ in range(4))
     own.regularizer, own.optimize_attr = L1Decay(4.0), {"learning_rate": 0.5}
@@ -154,7 +165,7 @@ def test_adamw_asks_which_parameters_decay_and_how_fast():
     weight, bias = leaf(1.0, "weight"), leaf(1.0, "bias")
     optimizer = AdamW(
         0.5,
-        beta1=cg.to_tensor([0.5]),
+        beta1=cg.to_tensor([0.9]),
         parameters=[weight, bias],
         weight_decay=1.0,
         apply_decay_param_fun=lambda name: name == "weight",
@@ -207,3 +218,11 @@ def test_minimize_and_set_lr():
 def test_bad_arguments(make, error, message):
     with pytest.raises(error, match=message):
         make(leaf(1.0))
+
+
+def test_a_tensor_beta_enters_the_correction_from_the_second_step():
+    weight = leaf(1.0, "w")
+    optimizer = Adam(0.1, beta1=cg.to_tensor([0.5]), parameters=[weight])
+    step(optimizer, (weight, 1.0))
+    assert weight.item() == pytest.approx(1 - 0.1 * (1 - 0.5) / (1 - 0.9))
+    assert optimizer.state_dict()["w_beta1_pow_acc_0"].item() == pytest.approx(0.9 * 0.5)

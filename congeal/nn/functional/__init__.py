@@ -19,7 +19,7 @@ from congeal.nn.functional.activation import (
 from congeal.nn.functional.attention import scaled_dot_product_attention
 from congeal.nn.functional.classification import cross_entropy, nll_loss
 from congeal.nn.functional.common import dropout, embedding, linear, one_hot
-from congeal.nn.functional.convolution import conv1d, conv2d, conv2d_transpose
+from congeal.nn.functional.convolution import conv1d, conv2d, conv2d_transpose, conv3d
 from congeal.nn.functional.loss import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -48,6 +48,7 @@ __all__ = [
     "conv1d",
     "conv2d",
     "conv2d_transpose",
+    "conv3d",
     "cosine_similarity",
     "cross_entropy",
     "dropout",

@@ -15,12 +15,14 @@ from congeal.nn.functional.arguments import (
     to_channels_first,
 )
 from congeal.nn.functional.sliding import Slide, slides, with_margins
+from congeal.ops.layout import counting
 from congeal.runtime import prims
 from congeal.runtime.creation import unify
 from congeal.runtime.numbers import as_size, require
+from congeal.runtime.sizes import Sizes
 from congeal.runtime.tensor import Tensor
 
-__all__ = ["conv1d", "conv2d", "conv2d_transpose"]
+__all__ = ["conv1d", "conv2d", "conv2d_transpose", "conv3d"]
 
 
 class _Convolution:
@@ -62,12 +64,26 @@ class _Convolution:
         self.check_channels(self.weight.shape[1] * groups, groups)
         count = tuple(as_size(way.count(self.operation)) for way in self.ways)
         x, weight = with_margins(self.x, self.ways, 0.0), self.weight
+        if len(count) == 3:
+            return self.finish(self._over_volumes(x, groups, count), bias)
         lift = (1,) * (2 - len(count))  # a line is an image with one row
         if lift:
             x, weight = (prims.reshape(t, shape=(*t.sizes[:2], 1, t.sizes[2])) for t in (x, weight))
         steps = {"stride": lift + self.stride, "dilation": lift + self.dilation}
         y = prims.conv2d(x, weight, groups=groups, count=lift + count, **steps)
         return self.finish(prims.reshape(y, shape=y.sizes[:2] + count) if lift else y, bias)
+
+    def _over_volumes(self, x: Tensor, groups: int, count: Sizes) -> Tensor:
+        """Each depth of the output is an image whose channels are the planes under the kernel."""
+        (batch, channels, _, *area), (outputs, share, taps, *kernel) = x.sizes, self.weight.sizes
+        planes = counting(count[0], 0, 2) * self.stride[0] + counting(taps, 1, 2) * self.dilation[0]
+        x = prims.transpose(prims.take(x, planes, axis=2), perm=(0, 2, 1, 3, 4, 5))
+        x = prims.reshape(x, shape=(batch * count[0], channels * taps, *area))
+        weight = prims.reshape(self.weight, shape=(outputs, share * taps, *kernel))
+        steps = {"stride": self.stride[1:], "dilation": self.dilation[1:]}
+        y = prims.conv2d(x, weight, groups=groups, count=count[1:], **steps)
+        y = prims.reshape(y, shape=(batch, count[0], outputs, *count[1:]))
+        return prims.transpose(y, perm=(0, 2, 1, 3, 4))
 
 
 def conv1d(
@@ -102,6 +118,22 @@ def conv2d(
     `padding` is "SAME", "VALID", an int, one for each axis, or [top, bottom, left, right].
     """
     setup = _Convolution("conv2d", 2, x, weight, stride, padding, dilation, data_format)
+    return setup.run(bias, groups)
+
+
+def conv3d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    data_format: str = "NCDHW",
+    name: str | None = None,
+) -> Tensor:
+    """`conv2d` over volumes, with a weight of [outputs, inputs / groups, depth, height, width]."""
+    setup = _Convolution("conv3d", 3, x, weight, stride, padding, dilation, data_format)
     return setup.run(bias, groups)
 
 

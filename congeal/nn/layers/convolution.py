@@ -13,7 +13,7 @@ from congeal.nn.initializer import Normal
 from congeal.nn.layers.settings import Configured
 from congeal.runtime.tensor import Tensor
 
-__all__ = ["Conv1D", "Conv2D", "Conv2DTranspose"]
+__all__ = ["Conv1D", "Conv2D", "Conv2DTranspose", "Conv3D"]
 
 
 class _Filters(Configured):
@@ -97,6 +97,23 @@ class Conv2D(_Convolution):
         padding: Any = 0, dilation: Any = 1, groups: int = 1, *, bias: bool = True,
         padding_mode: str = "zeros", device: Any = None, dtype: Any = None,
         weight_attr: Any = None, bias_attr: Any = None, data_format: str = "NCHW",
+    ) -> None:  # fmt: skip
+        steps = {"stride": stride, "padding": padding, "dilation": dilation}
+        super().__init__(**steps, groups=groups, data_format=data_format)
+        attrs = weight_attr, bias and bias_attr
+        self._build(in_channels, out_channels, kernel_size, padding_mode, attrs, dtype, device)
+
+
+class Conv3D(_Convolution):
+    """Convolution of volumes; see `functional.conv3d`."""
+
+    _function, _rank = functional.conv3d, 3
+
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel_size: Any, stride: Any = 1,
+        padding: Any = 0, dilation: Any = 1, groups: int = 1, *, bias: bool = True,
+        padding_mode: str = "zeros", device: Any = None, dtype: Any = None,
+        weight_attr: Any = None, bias_attr: Any = None, data_format: str = "NCDHW",
     ) -> None:  # fmt: skip
         steps = {"stride": stride, "padding": padding, "dilation": dilation}
         super().__init__(**steps, groups=groups, data_format=data_format)
