@@ -46,9 +46,10 @@ class ConcreteProgram:
         self.outputs = [_describe(value, f"output_{at}") for at, value in enumerate(trace.results)]
         captured = [x.real for x in trace.inputs if x.real is not None and not x.is_argument]
         self.parameters = [x for x in captured if isinstance(x, Parameter) or x.persistable]
-        specs = {id(x.real): trace.guards.inputs.specs.get(id(x.real)) for x in trace.inputs}
+        specs = trace.guards.inputs.specs
+        self._takes_numbers = bool(trace.guards.session.lessons.number_inputs)
         self._arguments = tuple(
-            map_nested(lambda x: specs.get(id(x)) or as_specs(x), trace.arguments)
+            map_nested(lambda x: specs.get(id(x)) or as_specs(x), list(trace.given.values()))
         )
         self._signature: list[InputSpec] = signature
         self._entry = Entry(trace, len(trace.arguments), backend)

@@ -189,7 +189,7 @@ def _prune(traced: Trace, chosen: list[int] | None, weights: _Weights) -> Method
     entries = [traced.inputs[at] for at in kept]
     arguments = {
         id(x): (name, path)
-        for name, value in zip(traced.names, traced.arguments, strict=True)
+        for name, value in zip(traced.given, traced.arguments, strict=True)
         for path, x in _tensors_in(value)
     }
     inputs = [
@@ -204,7 +204,7 @@ def _prune(traced: Trace, chosen: list[int] | None, weights: _Weights) -> Method
     )
     parameters = {
         name: None if name in used else repr(value)
-        for name, value in zip(traced.names, traced.arguments, strict=True)
+        for name, value in zip(traced.given, traced.arguments, strict=True)
         if name in used or name not in given
     }
     return Method(program, inputs, parameters, result)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import operator
 from collections.abc import Callable, Sequence
@@ -101,7 +102,10 @@ def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
     if all(new[key] is item for key, item in old.items()):
         return value
     if is_record:
-        return dataclasses.replace(value, **new)
+        record = copy.copy(value)  # its constructor may check or compute fields
+        for name, item in new.items():
+            object.__setattr__(record, name, item)
+        return record
     if isinstance(value, tuple):
         return tuple.__new__(type(value), new.values())
     return new if isinstance(value, dict) else list(new.values())

@@ -88,7 +88,8 @@ class StaticFunction(Inlined):
             reasons = []
             for program in self._cache._recent:
                 miss = program._entry.check(*arguments)
-                if miss is None and (is_call or program._signature == signature):
+                is_exact = program._signature == signature and not program._takes_numbers
+                if miss is None and (is_call or is_exact):
                     self._cache._use(program)
                     return program
                 reasons += [miss.label] if miss else []

@@ -60,7 +60,7 @@ class Trace:
     results: list[Value]  # the tensors in what the function returns
     released: set[Value]
     deferred: list[Callable[[], object]]
-    names: list[str]  # of the parameters
+    given: dict[str, Any]  # the arguments by name
     arguments: list[Any] = field(default_factory=list)  # as the function saw them
 
 
@@ -194,7 +194,7 @@ def _collect(session: Session, request: Request, end: Any) -> Trace:
         results,
         session.released,
         session.deferred,
-        list(request.arguments),
+        request.arguments,
     )
 
 
