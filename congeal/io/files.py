@@ -20,17 +20,17 @@ METADATA_KEY = "congeal"
 
 _METADATA = "__metadata__"
 _DTYPES = {
-    "BOOL": dtypes.bool_,
-    "I8": dtypes.int8,
-    "I16": dtypes.int16,
-    "I32": dtypes.int32,
-    "I64": dtypes.int64,
-    "U8": dtypes.uint8,
-    "U16": dtypes.uint16,
-    "F16": dtypes.float16,
-    "BF16": dtypes.bfloat16,
-    "F32": dtypes.float32,
-    "F64": dtypes.float64,
+    "BOOL": "bool",
+    "I8": "int8",
+    "I16": "int16",
+    "I32": "int32",
+    "I64": "int64",
+    "U8": "uint8",
+    "U16": "uint16",
+    "F16": "float16",
+    "BF16": "bfloat16",
+    "F32": "float32",
+    "F64": "float64",
 }
 
 
@@ -103,7 +103,7 @@ def read_tensors(path: Path) -> tuple[dict[str, np.ndarray], str | None]:
 def _read_array(file: BinaryIO, start: int, name: str, entry: dict[str, Any]) -> np.ndarray:
     if entry["dtype"] not in _DTYPES:
         raise ValueError(f"{name!r} has the dtype {entry['dtype']}, which congeal does not have")
-    array = np.empty(entry["shape"], _DTYPES[entry["dtype"]])
+    array = np.empty(entry["shape"], dtypes.as_dtype(_DTYPES[entry["dtype"]]))
     raw = array.reshape(-1).view(np.uint8)
     file.seek(start + entry["data_offsets"][0])
     if file.readinto(raw) != raw.size:  # type: ignore[attr-defined]

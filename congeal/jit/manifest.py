@@ -205,7 +205,7 @@ def _decode_node(kind: str, details: Any, children: list[Form]) -> Form:
             return atom(UNBOUND if kind == "unbound" else decode_constant(details))
         case "tensor":
             shape = tuple(Varying() if size is None else expect(size, int) for size in details[1])
-            return tensor_form(look_up(dtypes.BY_NAME, details[0], "dtype"), shape)
+            return tensor_form(dtypes.as_dtype(look_up(dtypes.NAMES, details[0], "dtype")), shape)
         case "number":
             return number_form(
                 look_up({t.__name__: t for t in dtypes.OF_PYTHON_TYPE}, details, "number")

@@ -14,6 +14,7 @@ from congeal.ops.arguments import (
     Out,
     check_rank,
     created,
+    created_like,
     dtype_or,
     integer,
     into,
@@ -27,6 +28,7 @@ from congeal.runtime.creation import cast, scalar, to_tensor
 from congeal.runtime.dtypes import DType
 from congeal.runtime.numbers import as_size, larger, require
 from congeal.runtime.sizes import Sizes, product
+from congeal.runtime.state import state
 from congeal.runtime.tensor import Function, Tensor
 
 __all__ = [
@@ -41,8 +43,15 @@ def filled(sizes: Sizes, value: Any, dtype: DType) -> Tensor:
     if not isinstance(value, (int, float)):
         raise TypeError(f"a fill value must be a number, not {type(value).__name__}")
     if isinstance(value, float) and dtype in dtypes.INTEGERS:
-        return prims.broadcast(cast(scalar(value, dtypes.float64), dtype), shape=sizes)
-    return prims.broadcast(scalar(value, dtype), shape=sizes)
+        return _spread(cast(scalar(value, dtypes.float64), dtype), sizes)
+    return _spread(scalar(value, dtype), sizes)
+
+
+def _spread(element: Tensor, sizes: Sizes) -> Tensor:
+    tensor = prims.broadcast(element, shape=sizes)
+    if state.tracer is None:  # or each compiled call that takes it would have to copy it
+        tensor._data = tensor._data.copy()
+    return tensor
 
 
 def spread_shape(body: Function) -> Any:
@@ -81,7 +90,7 @@ def _constant(label: str, value: int, doc: str) -> tuple[Callable[..., Tensor], 
         pin_memory: bool = False,
     ) -> Tensor:
         result = filled(x.sizes, value, dtype_or(dtype, x.dtype))
-        return created(result, None, device, requires_grad, pin_memory)
+        return created_like(x, result, device, requires_grad, pin_memory)
 
     of_shape.__name__ = of_shape.__qualname__ = label
     like.__name__ = like.__qualname__ = f"{label}_like"
@@ -125,7 +134,7 @@ def full_like(
 ) -> Tensor:
     """`full` with the shape and, by default, the dtype of `x`."""
     result = filled(x.sizes, fill_value, dtype_or(dtype, x.dtype))
-    return created(result, None, device, requires_grad, pin_memory)
+    return created_like(x, result, device, requires_grad, pin_memory)
 
 
 @function

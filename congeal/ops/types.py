@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from congeal.ops.arguments import fresh
@@ -57,7 +56,7 @@ def finfo(dtype: Any) -> FloatLimits:
     dtype = dtypes.as_dtype(dtype)
     if dtype not in dtypes.FLOATS:
         raise ValueError(f"finfo: {dtype} is not a floating dtype")
-    limits = ml_dtypes.finfo(dtype)
+    limits = dtypes.float_info(dtype)
     largest, tiny = float(limits.max), float(limits.tiny)
     resolution = 10.0**-limits.precision
     return FloatLimits(

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from congeal.runtime.state import structure_changed
@@ -19,29 +19,56 @@ int64: DType = np.dtype("int64")
 uint8: DType = np.dtype("uint8")
 uint16: DType = np.dtype("uint16")
 float16: DType = np.dtype("float16")
-bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
 float32: DType = np.dtype("float32")
 float64: DType = np.dtype("float64")
 
-HALVES = frozenset({float16, bfloat16})
+HALVES = {float16}  # bfloat16 joins these sets when it is first asked for
 FLOATS = HALVES | {float32, float64}
 INTEGERS = frozenset({int8, int16, int32, int64, uint8, uint16})
 NUMBERS = FLOATS | INTEGERS
 BITS = INTEGERS | {bool_}
 ALL = NUMBERS | {bool_}
-BY_NAME = {dtype.name: dtype for dtype in ALL}
+_BY_NAME = {dtype.name: dtype for dtype in ALL}
+NAMES = {name: name for name in sorted([*_BY_NAME, "bfloat16"])}
 OF_PYTHON_TYPE: dict[type, DType] = {bool: bool_, int: int64, float: float64}
 
 _default = float32
 
 
+def _load_bfloat16() -> DType:
+    """ml_dtypes takes several times as long to import as all of congeal, so it waits for a use."""
+    import ml_dtypes
+
+    dtype = np.dtype(ml_dtypes.bfloat16)
+    for group in (HALVES, FLOATS, NUMBERS, ALL):
+        group.add(dtype)
+    return _BY_NAME.setdefault("bfloat16", dtype)
+
+
+def __getattr__(name: str) -> DType:
+    if name != "bfloat16":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return as_dtype(name)
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    """Whether `dtype` is bfloat16, without loading that type."""
+    return dtype in HALVES and dtype != float16
+
+
 def as_dtype(dtype: Any) -> DType:
     """The dtype named by a string, a NumPy dtype or a scalar type."""
     try:
-        return BY_NAME[dtype if dtype is None or isinstance(dtype, str) else np.dtype(dtype).name]  # type: ignore[index]
+        name = NAMES[dtype if dtype is None or isinstance(dtype, str) else np.dtype(dtype).name]  # type: ignore[index]
     except (KeyError, TypeError):
-        names = ", ".join(sorted(BY_NAME))
+        names = ", ".join(NAMES)
         raise TypeError(f"{dtype!r} is not a supported dtype; use one of {names}") from None
+    return _BY_NAME[name] if name in _BY_NAME else _load_bfloat16()
+
+
+def float_info(dtype: DType) -> Any:
+    """NumPy's `finfo`, for any floating dtype."""
+    return (sys.modules["ml_dtypes"] if is_bfloat16(dtype) else np).finfo(dtype)
 
 
 def default_float() -> DType:

@@ -17,9 +17,9 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("dtype", sorted(dtypes.BY_NAME))
+@pytest.mark.parametrize("dtype", dtypes.NAMES)
 def test_arrays_come_back_as_they_were(tmp_path, dtype):
-    source = (np.arange(12).reshape(3, 4) % 5).astype(dtypes.BY_NAME[dtype])
+    source = (np.arange(12).reshape(3, 4) % 5).astype(dtypes.as_dtype(dtype))
     arrays = {name: layout(source) for name, layout in LAYOUTS.items()}
     path = tmp_path / "new" / "folder" / "file"
     write_tensors(path, arrays, "tëxt")

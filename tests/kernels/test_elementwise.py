@@ -7,7 +7,7 @@ from congeal.runtime.ir import TensorType, Value
 from congeal.runtime.primitive import PRIMITIVES
 from tests.kernels.comparing import check, check_dynamic, check_static, trace
 
-DTYPES = sorted(dtypes.ALL, key=str)
+DTYPES = list(map(dtypes.as_dtype, dtypes.NAMES))
 ELEMENTWISE = [p for p in PRIMITIVES.values() if p.kind == "elementwise"]
 ELEMENTWISE = [p for p in ELEMENTWISE if p not in (prims.cast, prims.wrap_index)]
 

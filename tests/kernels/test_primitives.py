@@ -89,7 +89,7 @@ def test_dynamic_sizes(name):
     check_dynamic(CASES[name], [("float32", ("m", "n"))], SIZES, scale=name in SUMS and 4)
 
 
-@pytest.mark.parametrize("dtype", sorted(dtypes.ALL, key=str), ids=str)
+@pytest.mark.parametrize("dtype", list(map(dtypes.as_dtype, dtypes.NAMES)), ids=str)
 def test_every_dtype(dtype):
     cases = (MOVES if dtype == dtypes.bool_ else CASES).values()
 

@@ -47,8 +47,10 @@ def _name(item: Any) -> str | None:
 
 
 def _location(item: Any) -> Location:
-    file, line, function = expect(item, list)
-    return SavedLocation(expect(file, str), integer(line), expect(function, str))
+    file, line, function, *layers = expect(item, list)
+    within(len(layers), limits.MAX_NESTING, "the nesting of layers")
+    names = tuple(expect(layer, str) for layer in layers)
+    return SavedLocation(expect(file, str), integer(line), expect(function, str), names)
 
 
 class _Reader:
@@ -143,7 +145,7 @@ class _Reader:
         return number if type(number) in (bool, float) else integer(number)
 
     def dtype(self, item: Any) -> dtypes.DType:
-        return look_up(dtypes.BY_NAME, item, "dtype")
+        return dtypes.as_dtype(look_up(dtypes.NAMES, item, "dtype"))
 
     def array(self, item: Any) -> np.ndarray:
         return pick(self.constants, item, "constant")

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from congeal.kernels.cpu.builder import BITS, Value
-from congeal.runtime.dtypes import FLOATS, HALVES, DType, bfloat16, bool_, float64
+from congeal.runtime.dtypes import FLOATS, HALVES, DType, bool_, float64, is_bfloat16
 
 
 def memory_type(dtype: DType) -> str:
@@ -34,7 +34,7 @@ def from_memory(raw: Value, dtype: DType) -> Value:
     if dtype not in HALVES:
         return raw.ne(0) if dtype == bool_ else raw
     bits = raw.convert("zext", "i32")
-    if dtype == bfloat16:
+    if is_bfloat16(dtype):
         return (bits << 16).convert("bitcast", "float")
     rest = (bits & 0x7FFF) << 13
     finite = (rest.convert("bitcast", "float") * 2.0**112).convert("bitcast", "i32")
@@ -47,7 +47,7 @@ def to_memory(value: Value, dtype: DType) -> Value:
     if dtype not in HALVES:
         return value.convert("zext", "i8") if dtype == bool_ else value
     bits, is_nan = value.convert("bitcast", "i32"), value.ne(value)
-    if dtype == bfloat16:
+    if is_bfloat16(dtype):
         nearest = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
         return is_nan.select(0x7FC0, nearest).convert("trunc", "i16")
     size = value.f.intrinsic("fabs", value)

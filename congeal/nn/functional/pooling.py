@@ -6,8 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
-
 from congeal.nn.functional.arguments import (
     check_rank,
     floating,
@@ -23,6 +21,7 @@ from congeal.nn.functional.sliding import Slide, slides, with_margins
 from congeal.ops.arguments import widened
 from congeal.runtime import dtypes, prims, views
 from congeal.runtime.creation import cast, scalar
+from congeal.runtime.dtypes import float_info
 from congeal.runtime.numbers import as_size, require
 from congeal.runtime.prims.rules import replace_at
 from congeal.runtime.state import state
@@ -84,7 +83,7 @@ def max_pool2d(
     x, is_last = _images("max_pool2d", x, data_format)
     geometry = kernel_size, stride, padding
     # With `ceil_mode` a window can lie wholly in the margin, and its result should be finite.
-    lowest = float(ml_dtypes.finfo(x.dtype).min) if ceil_mode else -math.inf
+    lowest = float(float_info(x.dtype).min) if ceil_mode else -math.inf
     windows, (down, across) = _windows("max_pool2d", x, geometry, ceil_mode, is_last, lowest)
     wants_gradient = state.grad_enabled and not windows.stop_gradient
     if not (wants_gradient or return_mask):

@@ -115,7 +115,7 @@ def test_every_primitive_comes_back(path):
 def test_tensors_of_every_dtype_and_shape_come_back_in_order(path):
     tensors = {
         f"{name}{shape}": np.arange(np.prod(shape)).reshape(shape).astype(dtype).T
-        for name, dtype in sorted(dtypes.BY_NAME.items(), reverse=True)
+        for name, dtype in ((name, dtypes.as_dtype(name)) for name in reversed(dtypes.NAMES))
         for shape in [(), (0, 3), (2, 3)]
     }
     write_archive(path, Archive({}, tensors, {}))
