@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -34,6 +35,8 @@ def compile_program(program: Program, backend: str = "native") -> Executable:
         raise ValueError(f"the back end must be one of {', '.join(BACKENDS)}, not {backend!r}")
     if backend == "reference":
         return Executable(partial(interpret, program), partial(interpret, program))
+    if os.name != "posix":
+        raise NotImplementedError("the native back end needs a POSIX system; use 'reference'")
     from congeal.kernels.cpu.program import compile_for_cpu
     from congeal.kernels.passes import optimize
 

@@ -6,7 +6,7 @@ Equal expressions are one object, so `is` compares them and common parts are com
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -155,18 +155,22 @@ def both(a: Expr, b: Expr) -> Expr:
     return b if a is TRUE else a if b is TRUE else apply("bit_and", a, b)
 
 
-def walk(roots: Iterable[Expr], known: Container[Expr] = ()) -> Iterator[Expr]:
+def walk(roots: Iterable[Expr], known: Container[Expr] = ()) -> list[Expr]:
     """Each part of the roots once, after its arguments; none that is `known`, nor its parts."""
-    seen: set[Expr] = set()
-    stack = [(root, False) for root in roots][::-1]
+    done: dict[Expr, None] = {}
+    stack = list(roots)[::-1]
     while stack:
-        expr, is_ready = stack.pop()
-        if is_ready:
-            yield expr
-        elif expr not in seen and expr not in known:
-            seen.add(expr)
-            stack.append((expr, True))
-            stack.extend((arg, False) for arg in reversed(expr.args))
+        expr = stack[-1]
+        if expr in done or expr in known:
+            stack.pop()
+            continue
+        for arg in expr.args:
+            if arg not in done and arg not in known:
+                stack.append(arg)
+                break
+        else:
+            done[stack.pop()] = None
+    return list(done)
 
 
 def rewrite(roots: list[Expr], change: Callable[[Expr], Expr]) -> list[Expr]:

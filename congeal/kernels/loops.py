@@ -57,6 +57,10 @@ class Nest(Kernel):
     def exprs(self) -> list[Expr]:
         return [expr for store in self.stores for expr in store.exprs]
 
+    @cached_property
+    def parts(self) -> list[Expr]:
+        return ex.walk(self.exprs)
+
     @property
     def writes(self) -> set[Buffer]:
         return {store.buffer for store in self.stores}
@@ -106,7 +110,7 @@ class Loops(Nest):
     def coalesced(self) -> Loops:
         """The same work with as few axes as its indices allow."""
         rank, split = len(self.shape), len(self.outer)
-        indices = [ex.strides_of(e, rank) for e in ex.walk(self.exprs) if e.op == "index"]
+        indices = [ex.strides_of(e, rank) for e in self.parts if e.op == "index"]
         outer = merged_sizes(self.outer, [strides[:split] for strides in indices])
         inner = merged_sizes(self.inner, [strides[split:] for strides in indices])
         keep = self.ordered or (self.inner and not inner)

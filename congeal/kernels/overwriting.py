@@ -54,5 +54,5 @@ def _reads_in_step(kernel: Kernel, old: Buffer, new: Buffer) -> bool:
     if isinstance(kernel, Product) and old in (kernel.left.buffer, kernel.right.buffer):
         return False
     (store,) = (store for store in kernel.stores if store.buffer is new)
-    reads = {part for part in ex.walk(kernel.exprs) if part.op == "load" and part.attr is old}
+    reads = {part for part in kernel.parts if part.op == "load" and part.attr is old}
     return store.per_row and reads == {ex.load(old, store.at)}

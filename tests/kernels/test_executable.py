@@ -86,6 +86,19 @@ def test_an_epilogue_and_a_whole_row_are_one_kernel_each():
     assert plan.watched == [1]
 
 
+def test_an_unrolled_loop_compiles_each_kernel_once():
+    def unrolled(xs, ws):
+        h = xs[0] * 2
+        for step in range(1, 9):
+            h = prims.matmul(prims.cumsum(h + xs[step], axis=1), ws[step])
+        return h
+
+    arrays = sample("float32", 9, 2, 16), sample("float32", 9, 16, 16)
+    program = trace(unrolled, *arrays)
+    check(program, arrays, scale=10)
+    assert len(modules_of(program, machine.current_machine())) == 4  # the plan and three kernels
+
+
 def test_any_strides_fit_and_other_types_do_not():
     x = sample("int64", 6, 4)
     unaligned = np.ndarray(x.shape, x.dtype, b"\0" + x.tobytes(), offset=1)

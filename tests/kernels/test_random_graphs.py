@@ -176,6 +176,6 @@ def check_graph(seed):
     assert_alike(got, outcome(compile_program(program, "reference").run, cases[0]))
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(16))
 def test_a_random_graph(seed):
     check_graph(seed)

@@ -18,6 +18,7 @@ from congeal.kernels.cpu.site import Site
 from congeal.kernels.expressions import Buffer, Expr, Operand
 from congeal.kernels.loops import Kernel
 from congeal.kernels.plan import Plan, Routine, Step, every_step
+from congeal.kernels.rebasing import rebased
 from congeal.runtime.sizes import Size
 
 _STACK_ARENA = 4096  # an arena of up to this many bytes lies on the stack
@@ -167,10 +168,15 @@ class _Body:
 
     @step.register
     def _launch(self, step: steps.Launch) -> None:
-        kernels, (key, operands) = self.driver.kernels, step.kernel.signature
-        number, _ = kernels.setdefault(key, (len(kernels), step.kernel))
+        kernel, bases = rebased(step.kernel)
+        kernels, (key, operands) = self.driver.kernels, kernel.signature
+        number, _ = kernels.setdefault(key, (len(kernels), kernel))
         addresses = self.call.load("ptr", Call.TABLE).load("ptr", Table.KERNELS)
-        self.f.call("void", addresses.load("ptr", number), self.pack(operands))
+        words = self.pack(operands)
+        for buffer, base in bases.items():
+            start = self.locals.read(buffer).at(base, formats.memory_type(buffer.dtype))
+            words.store(start, operands.index(buffer))
+        self.f.call("void", addresses.load("ptr", number), words)
 
     @step.register
     def _host(self, step: steps.Host) -> None:

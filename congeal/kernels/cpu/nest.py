@@ -43,7 +43,7 @@ class _Pass(NamedTuple):
 
 
 def _passes(kernel: Loops) -> list[_Pass]:
-    reductions = [part for part in ex.walk(kernel.exprs) if part.op == "reduce"]
+    reductions = [part for part in kernel.parts if part.op == "reduce"]
     levels = {store: max(store.value.level, store.shift.level) for store in kernel.stores}
     passes = (
         _Pass(

@@ -41,7 +41,7 @@ class Schedule:
 
     def __init__(self, kernel: Loops, machine: Machine) -> None:
         self._kernel, self._machine = kernel, machine
-        self._loads = [part for part in ex.walk(kernel.exprs) if part.op == "load" and part.axes]
+        self._loads = [part for part in kernel.parts if part.op == "load" and part.axes]
         self.cost = cost_of(kernel.exprs) + 3 * len(kernel.stores)
         split, shape = len(kernel.outer), kernel.shape
         free = [a for a in range(len(shape)) if not split <= a < split + kernel.ordered]
