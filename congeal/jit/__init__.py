@@ -1,5 +1,6 @@
 """Compiling Python functions into programs, and saving and loading those."""
 
+from congeal.inspection.profiling import profile
 from congeal.jit.archive import LoadError
 from congeal.jit.concrete import ConcreteProgram, ProgramCache
 from congeal.jit.decorators import (
@@ -10,6 +11,7 @@ from congeal.jit.decorators import (
     not_to_static,
     to_static,
 )
+from congeal.jit.explaining import explain
 from congeal.jit.saving import save
 from congeal.jit.spec import InputSpec
 from congeal.jit.static_function import StaticFunction
@@ -27,9 +29,11 @@ __all__ = [
     "TranslatedLayer",
     "declarative",
     "enable_to_static",
+    "explain",
     "ignore_module",
     "load",
     "not_to_static",
+    "profile",
     "save",
     "to_static",
 ]

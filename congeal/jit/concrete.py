@@ -4,21 +4,32 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from congeal import kernels
 from congeal.jit.entry import Entry
+from congeal.jit.guard_text import GuardText
 from congeal.jit.spec import InputSpec, as_specs, map_nested
+from congeal.jit.staging.checks import Miss
 from congeal.jit.tracing import Trace
 from congeal.nn.parameter import Parameter
 from congeal.runtime.errors import user_location
 from congeal.runtime.ir import Program
+from congeal.runtime.state import structure_changed
 from congeal.runtime.tensor import Tensor, wrap
 
 _MOST_PROGRAMS = 64
 _VALUES_BEFORE_INPUT = 4  # a number with this many values in past programs becomes an input
 _BUILDS_BEFORE_WARNING = 16
+
+
+class Reason(NamedTuple):
+    """The guard that kept a call from using an earlier program."""
+
+    program: int
+    label: str
+    condition: str
 
 
 class ConcreteProgram:
@@ -33,7 +44,12 @@ class ConcreteProgram:
     """
 
     def __init__(
-        self, trace: Trace, function: Callable[..., Any], signature: Any, backend: str
+        self,
+        trace: Trace,
+        function: Callable[..., Any],
+        signature: Any,
+        backend: str,
+        names: Iterable[str],
     ) -> None:
         self.function, self.main_program = function, trace.program
         described = {
@@ -53,8 +69,13 @@ class ConcreteProgram:
         )
         self._signature: list[InputSpec] = signature
         self._entry = Entry(trace, len(trace.arguments), backend)
+        self._guards = GuardText(trace, names)
+        self._number, self._reasons = 0, list[Reason]()  # the cache sets these
 
     main_program: Program
+
+    def _why_not(self, miss: Miss) -> Reason:
+        return Reason(self._number, miss.label, self._guards.readable(miss.condition))
 
     def kernel_source(self, target: str) -> str:
         """The generated code: LLVM IR for "cpu"."""
@@ -82,6 +103,7 @@ class ProgramCache:
         self._numbers: dict[str, set[str]] = {}
         self._must_stay_constant: set[str] = set()
         self._reasons: Counter[str] = Counter()
+        self._built = 0
 
     def __len__(self) -> int:
         return len(self._programs)
@@ -103,6 +125,7 @@ class ProgramCache:
     def clear(self) -> None:
         """Forget every program."""
         self._programs, self._recent = [], []
+        structure_changed()  # which ends the direct calls of the latest one
 
     def _use(self, program: ConcreteProgram) -> None:
         self._recent = [program, *(other for other in self._recent if other is not program)]
@@ -114,8 +137,10 @@ class ProgramCache:
         return changing - self._must_stay_constant
 
     def _add(
-        self, program: ConcreteProgram, trace: Trace, asked: set[str], reasons: Sequence[str]
+        self, program: ConcreteProgram, trace: Trace, asked: set[str], reasons: Sequence[Reason]
     ) -> None:
+        self._built += 1
+        program._number, program._reasons = self._built, list(reasons)
         self._must_stay_constant |= asked & trace.guards.numbers.keys()
         for label, values in trace.guards.numbers.items():
             seen = self._numbers.setdefault(label, set())
@@ -124,7 +149,7 @@ class ProgramCache:
         self._use(program)
         self._recent = self._recent[:_MOST_PROGRAMS]
         self._programs = [kept for kept in (*self._programs, program) if kept in self._recent]
-        self._reasons.update(reasons[:1])
+        self._reasons.update(reason.label for reason in reasons[:1])
         if reasons and self._reasons.total() == _BUILDS_BEFORE_WARNING:
             label, where = self._reasons.most_common(1)[0][0], user_location()
             message = (

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from congeal.jit.entry_source import direct_source, guarded_source, result_source, stable_source
 from congeal.jit.staging.checks import Miss
-from congeal.jit.staging.forms import DIFFERS, Form
 from congeal.jit.staging.signals import Exit
 from congeal.jit.staging.transport import Rebuilder
 from congeal.jit.tracing import RETURNED, Trace, held_objects
@@ -19,9 +18,6 @@ from congeal.runtime.ir import Program
 from congeal.runtime.reverse.compiled import DifferentiableProgram
 from congeal.runtime.state import grad_mode, state, structure
 from congeal.runtime.tensor import Tensor, wrap
-
-# What a changed object may raise while the guards fetch from it.
-_FETCH_ERRORS = "(AttributeError, LookupError, TypeError, ValueError)"
 
 
 class Runner:
@@ -47,6 +43,11 @@ class Runner:
             self.tracked,
             lambda program: compile_program(program, backend).run,
         )
+
+    @property
+    def forward_program(self) -> Program:
+        """What a call runs: on the tape, a program that also returns what the backward needs."""
+        return self._on_tape.forward_program if self.is_differentiable else self.program
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         if self.is_differentiable:
@@ -110,97 +111,57 @@ class Entry:
             or self.released
             or self.runner.is_differentiable
         )
-        arrays = [f"{name}._data" for name in tensors]
-        refreshes = [
-            f"{x.expression}._read()"
+        self._checks, self._count = guards.checks, argument_count
+        self._result = result_source(self.form, guards) if is_simple else None
+        self._arrays = ", ".join(
+            f"{x.expression}._data"
+            if x.real is None or x.real._base is None
+            else f"{x.expression}._read()"
             for x in trace.inputs
-            if x.real is not None and x.real._base is not None
-        ]
-        tail = is_simple and self._direct_tail(
-            guards, [*refreshes, f"out = run({', '.join(arrays)})"]
         )
-        tail = tail or [f"return finish([{', '.join(tensors)}], [{', '.join(objects)}])"]
-        self._define(guards.checks, argument_count, tail)
+        body = [f"return finish([{', '.join(tensors)}], [{', '.join(objects)}])"]
+        if self._result is not None:
+            body = [f"out = run({self._arrays})", *self._result]
+        self.namespace: dict[str, Any] = self._checks.namespace | {
+            "state": state,
+            "structure": structure,
+            "epoch": None,
+            "unreadable": Miss("an attribute, item or variable that is gone"),
+            "new": object.__new__,
+            "finish": self._finish,
+            "run": self._first_run,
+            "check": self._first_check,
+        }
+        self._define("stable", stable_source(self._checks))
+        self.call = self._define("call", guarded_source("call", self._checks, argument_count, body))
 
-    def _define(self, checks: Any, argument_count: int, tail: list[str]) -> None:
-        def block(lines: list[str]) -> str:
-            body = textwrap.indent("\n".join(lines or ["pass"]), "        ")
-            return f"    try:\n{body}\n    except {_FETCH_ERRORS}:\n        return unreadable\n"
-
-        parameters = ", ".join(f"a{at}" for at in range(argument_count))
-        guards = "    if structure.epoch != epoch and (miss := stable()): return miss\n" + block(
-            checks.lines
-        )
-        self.source = (
-            f"def stable():\n    global epoch\n    now = structure.epoch\n"
-            f"{block(checks.stable)}    epoch = now\n"
-            f"def call({parameters}):\n{guards}{textwrap.indent(chr(10).join(tail), '    ')}\n"
-        )
-        self._check_source = f"def check({parameters}):\n{guards}"
-        namespace: dict[str, Any] = dict(
-            checks.namespace, state=state, structure=structure, epoch=None
-        )
-        namespace.update(
-            unreadable=Miss("an attribute, item or variable that is gone"), new=object.__new__
-        )
-        namespace.update(finish=self._finish, run=self._first_run)
-        exec(compile(self.source, "<congeal entry>", "exec"), namespace)
-        self.namespace = namespace
-        self.call: Callable[..., Any] = namespace["call"]
+    def _define(self, name: str, source: str) -> Callable[..., Any]:
+        exec(compile(source, "<congeal entry>", "exec"), self.namespace)
+        return self.namespace[name]
 
     def check(self, *arguments: Any) -> Miss | None:
         """The first guard that fails, if any does."""
-        if "check" not in self.namespace:
-            exec(compile(self._check_source, "<congeal entry>", "exec"), self.namespace)
         return self.namespace["check"](*arguments)
+
+    def direct(self, otherwise: Callable[..., Any]) -> Callable[..., Any]:
+        """The quickest function for calls like the one just made; it gives others to `otherwise`."""
+        if self._result is None:
+            return otherwise
+        self.namespace.update(otherwise=otherwise, direct_epoch=self.namespace["epoch"])
+        if "direct" not in self.namespace:
+            self._define(
+                "direct", direct_source(self._checks, self._count, self._arrays, self._result)
+            )
+        return self.namespace["direct"]
+
+    def _first_check(self, *arguments: Any) -> Miss | None:
+        return self._define("check", guarded_source("check", self._checks, self._count, []))(
+            *arguments
+        )
 
     def _first_run(self, *arrays: Any) -> Any:
         run = self.namespace["run"] = self.runner.executable.run
         return run(*arrays)
-
-    def _direct_tail(self, guards: Any, lines: list[str]) -> list[str] | None:
-        """Code that builds the result, if it is only tensors, numbers, lists, tuples and dicts."""
-        positions = {id(leaf): at for at, leaf in enumerate(self.leaves)}
-        names: dict[int, str] = {}
-
-        def build(form: Form) -> str:
-            if form.same is not DIFFERS:
-                source = guards.outside.get(id(form.same))
-                return source.expression if source else guards.checks.constant(form.same)
-            if id(form) not in names:
-                name = names[id(form)] = f"r{len(names)}"
-                if form.kind == "tensor":
-                    lines.append(f"{name} = new(Tensor); {name}._data = out[{positions[id(form)]}]")
-                elif form.kind == "number":
-                    lines.append(f"{name} = out[{positions[id(form)]}].item()")
-                elif form.key == ("dict", (dict, None)):
-                    items = zip(
-                        map(guards.checks.constant, form.keys or ()),
-                        map(build, form.children),
-                        strict=True,
-                    )
-                    lines.append(f"{name} = {{{', '.join(map(': '.join, items))}}}")
-                elif form.kind in ("list", "tuple") and form.meta in (list, tuple):
-                    items_text = "".join(f"{build(child)}, " for child in form.children)
-                    lines.append(
-                        f"{name} = [{items_text}]"
-                        if form.meta is list
-                        else f"{name} = ({items_text})"
-                    )
-                else:
-                    raise NotImplementedError
-            return names[id(form)]
-
-        (exit,) = self.form.children
-        try:
-            is_return = exit.kind == "exit" and exit.meta is RETURNED
-            return (
-                [*lines, result]
-                if is_return and (result := f"return {build(exit.children[0])}")
-                else None
-            )
-        except NotImplementedError:
-            return None
 
     def _finish(self, inputs: list[Tensor], objects: list[Any]) -> Any:
         outputs = self.runner(inputs)

@@ -34,6 +34,10 @@ class switch:
 class StaticFunction(Inlined):
     """A function that runs as compiled programs. Make one with `to_static`."""
 
+    # A slot, so that each instance can be called through the code of its own latest program.
+    __slots__ = ("__call__",)
+    __call__: Callable[..., Any]
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -47,23 +51,29 @@ class StaticFunction(Inlined):
         self._cache = ProgramCache()
         self._is_rolled_back = False
         self._owner: Any = None  # the class attribute that this is the bound form of
+        self.__call__ = self._dispatch
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _dispatch(self, /, *args: Any, **kwargs: Any) -> Any:
         if state.tracer is not None or self._is_rolled_back or not switch.enabled:
             function = (
                 self._function if state.tracer is None else state.tracer.callee(self._function)
             )
             return function(*args, **kwargs)
-        if kwargs or len(args) != self._count:
+        is_plain = not kwargs and len(args) == self._count
+        if not is_plain:
             args = self._binder.bind(args, kwargs)
         recent = self._cache._recent
         if recent:
-            result = recent[0]._entry.call(*args)
+            entry = recent[0]._entry
+            result = entry.call(*args)
             if type(result) is not Miss:
+                if is_plain:
+                    self.__call__ = entry.direct(self._dispatch)
                 return result
         return self._search(args)
 
     def _search(self, arguments: tuple[Any, ...]) -> Any:
+        self.__call__ = self._dispatch
         for program in self._cache._recent[1:]:
             if type(result := program._entry.call(*arguments)) is not Miss:
                 self._cache._use(program)
@@ -85,17 +95,19 @@ class StaticFunction(Inlined):
         )
         signature = _signature(arguments, specs)
         with trace_lock:
-            reasons = []
+            self.__call__, reasons = self._dispatch, list[Any]()
             for program in self._cache._recent:
                 miss = program._entry.check(*arguments)
                 is_exact = program._signature == signature and not program._takes_numbers
                 if miss is None and (is_call or is_exact):
                     self._cache._use(program)
                     return program
-                reasons += [miss.label] if miss else []
+                reasons += [program._why_not(miss)] if miss else []
             request.number_inputs = asked = self._cache._changing_numbers() if is_call else set()
             traced = trace_for_user(request)
-            program = ConcreteProgram(traced, self._function, signature, self._backend)
+            program = ConcreteProgram(
+                traced, self._function, signature, self._backend, request.arguments
+            )
             self._cache._add(program, traced, asked, reasons)
             return program
 
@@ -186,7 +198,7 @@ class StaticFunction(Inlined):
 
     def rollback(self) -> Callable[..., Any]:
         """Go back to the original function, and return it."""
-        self._is_rolled_back = True
+        self._is_rolled_back, self.__call__ = True, self._dispatch
         instance = getattr(self._function, "__self__", None)
         for name, value in list(getattr(instance, "__dict__", {}).items()):
             if value is self and name.isidentifier():

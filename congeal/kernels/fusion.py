@@ -18,7 +18,7 @@ from congeal.kernels.plan import Assign, Host, Launch, Plan, Step, every_block, 
 from congeal.runtime.sizes import Sizes, product
 
 _REACH = 48  # how many steps back a partner may be; it keeps the pass linear
-_MAX_PARTS = 300  # of a merged kernel, beyond which registers and compile time suffer
+_MAX_PARTS = 200  # of a merged kernel, beyond which registers and compile time suffer
 _MAX_BUFFERS = 24
 
 
@@ -62,7 +62,8 @@ def _merge_backwards(steps: list[Step], position: int) -> int | None:
         sides = _split_around(early, steps[start + 1 : position], late)
         merged = sides and _merged(early.kernel, late.kernel)
         if sides and merged:
-            steps[start : position + 1] = [*sides[0], Launch(merged), *sides[1]]
+            launch = Launch(merged, tuple(dict.fromkeys(early.ops + late.ops)))
+            steps[start : position + 1] = [*sides[0], launch, *sides[1]]
             return start + len(sides[0])
     return None
 
@@ -92,12 +93,15 @@ def _split_around(
 def _merged(early: Nest, late: Loops) -> Nest | None:
     if not late.writes.isdisjoint(early.signature[1]):
         return None
+    if len(early.parts) + len(late.parts) > _MAX_PARTS:
+        return None
     is_sibling = early.writes.isdisjoint(late.signature[1])
     if is_sibling and (isinstance(early, Product) or bool(_inner(early)) != bool(late.inner)):
         return None
     for first, second in _alignments(early, late):
         stored = {ex.load(store.buffer, store.at): store.value for store in first.stores}
-        loads = [e for e in ex.walk(second.exprs) if e.op == "load" and e.attr in first.writes]
+        writes = first.writes
+        loads = [part for part in second.parts if part.op == "load" and part.attr in writes]
         if any(load not in stored for load in loads):
             continue
         second = second.rewritten(lambda expr, stored=stored: stored.get(expr, expr))  # type: ignore[misc]
@@ -105,7 +109,7 @@ def _merged(early: Nest, late: Loops) -> Nest | None:
         if isinstance(first, Product) and not _runs_along_columns(second):
             continue
         read = set[Buffer]().union(*(expr.buffers for expr in merged.exprs))
-        if len(read) <= _MAX_BUFFERS and sum(1 for _ in ex.walk(merged.exprs)) <= _MAX_PARTS:
+        if len(read) <= _MAX_BUFFERS:
             return merged
     return None
 
@@ -136,7 +140,7 @@ def _alignments(early: Nest, late: Loops) -> Iterator[tuple[Nest, Loops]]:
 def _orders(early: Nest, late: Loops) -> Iterator[Loops]:
     """`late`; and, if it reads the output of `early` transposed, `late` in the order of that."""
     yield late
-    loads: list[Expr] = [e for e in ex.walk(late.exprs) if e.op == "load"]
+    loads: list[Expr] = [e for e in late.parts if e.op == "load"]
     feed = next((load for load in loads if load.attr in early.writes), None)
     if feed is not None and not late.inner:
         order = memory_order(ex.strides_of(feed.args[0], len(late.outer)))
@@ -171,10 +175,11 @@ def _drop_unread_stores(plan: Plan) -> None:
                 for store in step.kernel.stores
                 if store.buffer in needed or store.buffer.storage != "temporary"
             )
-            kernel = replace(step.kernel, stores=stores)
+            is_whole = len(stores) == len(step.kernel.stores)
+            kernel = step.kernel if is_whole else replace(step.kernel, stores=stores)
             if isinstance(kernel, Loops):
                 kernel = kernel.coalesced()
-            kept = changed[step] = Launch(kernel) if stores else None
+            kept = changed[step] = Launch(kernel, step.ops) if stores else None
         if kept is not None:
             needed.update(kept.operands)
     for block in every_block(plan.steps):

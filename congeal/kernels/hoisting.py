@@ -37,7 +37,7 @@ def hoist_from_loops(plan: Plan) -> None:
     for block in reversed(every_block(plan.steps)):
         for loop in [step for step in block if isinstance(step, While)]:
             for step in [step for step in loop.body if step in movable]:
-                out, sources = movable[step]  # type: ignore[index]
+                out, sources = movable[step]
                 if all(source.home is not loop.body for source in sources):
                     loop.body.remove(step)
                     block.insert(block.index(loop), step)
@@ -61,7 +61,7 @@ def set_aside_steady_work(plan: Plan, steady: Collection[int]) -> None:
         out.storage, out.position = "derived", positions.setdefault(key, len(positions))
         if out.position == len(plan.derived):
             plan.derived.append(out)
-            plan.prepare += [Allocate(out), Launch(kernel.coalesced())]
+            plan.prepare += [Allocate(out), Launch(kernel.coalesced(), step.ops)]
         watched.update(source.position for source in sources if source.storage == "input")
         moved.add(step)
     plan.watched = sorted(watched)
@@ -71,5 +71,5 @@ def set_aside_steady_work(plan: Plan, steady: Collection[int]) -> None:
 
 def _needs_check(kernel: Loops) -> bool:
     """Whether it uses computed positions, which are safe only after the plan has checked them."""
-    shifts = [expr.args[1] for expr in ex.walk(kernel.exprs) if expr.op == "load"]
+    shifts = [expr.args[1] for expr in kernel.parts if expr.op == "load"]
     return any(shift is not ex.NO_SHIFT for shift in shifts + [s.shift for s in kernel.stores])

@@ -16,7 +16,7 @@ from congeal.kernels.expressions import Buffer, Expr, Operand, Variable
 from congeal.kernels.layouts import Lazy
 from congeal.kernels.loops import Kernel, signature_of
 from congeal.runtime.errors import Location
-from congeal.runtime.ir import TensorType
+from congeal.runtime.ir import Op, TensorType
 from congeal.runtime.sizes import Size, Sizes, Symbol
 
 
@@ -50,9 +50,10 @@ class Assign(Step):
 
 @dataclass(eq=False)
 class Launch(Step):
-    """Run a kernel, and wait for it."""
+    """Run a kernel, and wait for it. `ops` are those whose work it does, for reports."""
 
     kernel: Kernel
+    ops: tuple[Op, ...] = ()
 
     @cached_property
     def operands(self) -> list[Operand]:

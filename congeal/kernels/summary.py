@@ -31,7 +31,7 @@ class KernelSummary(NamedTuple):
 
     @property
     def leading_location(self) -> Location | None:
-        """The line of its costliest op: a product if it has one, else a reduction, else the last."""
+        """The line of its main op: its product, else its last reduction, else its last op."""
         costs = {"matmul": 2, "conv2d": 2} if self.kind == "product" else {}
         located = [op for op in reversed(self.ops) if op.location]
         ranks = [costs.get(op.primitive.name, op.primitive.kind == "reduction") for op in located]

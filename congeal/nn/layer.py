@@ -11,10 +11,12 @@ from typing import Any, Self
 from congeal.nn.hooks import Hook, HookHandle, call_with_hooks
 from congeal.nn.members import Members
 from congeal.nn.naming import snake_case, unique_name
-from congeal.nn.parameter import change_dtype, create_parameter
-from congeal.nn.watching import WatchedDict, callee
+from congeal.nn.parameter import convert, create_parameter
+from congeal.nn.scopes import layer_scope
+from congeal.nn.watching import WatchedDict, callee, declaring
 from congeal.runtime import dtypes, views
 from congeal.runtime.creation import to_tensor
+from congeal.runtime.modes import at_once
 from congeal.runtime.places import as_place
 from congeal.runtime.state import grad_mode, state
 from congeal.runtime.tensor import Tensor
@@ -32,10 +34,17 @@ class Layer(Members):
         self._forward_post_hooks = WatchedDict()
         self._state_dict_hooks = WatchedDict()
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "__init__" in vars(cls):
+            cls.__init__ = declaring(cls.__init__)  # type: ignore[method-assign]
+
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
         if state.tracer is not None:
             self._watch()
-        elif not (self._forward_pre_hooks or self._forward_post_hooks):
+            with layer_scope(state.tracer, self):
+                return call_with_hooks(self, inputs, kwargs)
+        if not (self._forward_pre_hooks or self._forward_post_hooks):
             return self.forward(*inputs, **kwargs)
         return call_with_hooks(self, inputs, kwargs)
 
@@ -58,9 +67,11 @@ class Layer(Members):
         device: Any = None,
     ) -> Any:
         """A new parameter named after this layer, or None if `attr` is False."""
-        as_place(device)
         dtype = dtypes.default_float() if dtype is None else dtype
-        return create_parameter(shape, dtype, self._full_name, attr, is_bias, default_initializer)
+        made = create_parameter(shape, dtype, self._full_name, attr, is_bias, default_initializer)
+        if made is not None and device is not None:
+            convert(made, made.dtype, as_place(device))
+        return made
 
     def train(self, mode: bool = True) -> Self:
         """Switch this layer and all inside it to training, or with False to evaluation."""
@@ -135,6 +146,7 @@ class Layer(Members):
                 entries = replaced
         return entries
 
+    @at_once
     def set_state_dict(
         self, state_dict: Mapping[str, Any], use_structured_name: bool = True
     ) -> tuple[list[str], list[str]]:
@@ -168,6 +180,7 @@ class Layer(Members):
             if parameter.trainable:
                 parameter.clear_gradient(set_to_zero)
 
+    @at_once
     def to(
         self,
         device: Any = None,
@@ -176,15 +189,14 @@ class Layer(Members):
         non_blocking: bool | None = None,
     ) -> Self:
         """Move the layer, and convert its floating-point parameters and buffers, in place."""
-        as_place(device)
-        if dtype is None:
-            return self
-        dtype = dtypes.as_dtype(dtype)
+        place = None if device is None else as_place(device)
+        dtype = None if dtype is None else dtypes.as_dtype(dtype)
         for tensor in (*self.parameters(), *self.buffers()):
-            if tensor.dtype in dtypes.FLOATS:
-                change_dtype(tensor, dtype)
-        for layer in self.sublayers(include_self=True) if state.tracer is None else ():
-            layer._dtype = dtype.name
+            keeps_dtype = dtype is None or tensor.dtype not in dtypes.FLOATS
+            convert(tensor, tensor.dtype if keeps_dtype else dtype, place)
+        if dtype is not None and state.tracer is None:
+            for layer in self.sublayers(include_self=True):
+                layer._dtype = dtype.name
         return self
 
     def astype(self, dtype: Any = None) -> Self:

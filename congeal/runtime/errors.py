@@ -12,11 +12,12 @@ PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + o
 
 
 class Location(NamedTuple):
-    """A line of the user's source."""
+    """A line of the user's source; for an op, also the layers it is in, the outermost first."""
 
     file: str
     line: int
     function: str
+    layers: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}, in {self.function}"
@@ -27,13 +28,13 @@ class Location(NamedTuple):
         return f"{self}\n    {text}" if text else str(self)
 
 
-def user_location() -> Location | None:
+def user_location(layers: tuple[str, ...] = ()) -> Location | None:
     """The innermost running line that is not congeal's own."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         code = frame.f_code
         if not code.co_filename.startswith((PACKAGE_FOLDER, "<congeal")):
-            return Location(code.co_filename, frame.f_lineno, code.co_name)
+            return Location(code.co_filename, frame.f_lineno, code.co_name, layers)
         frame = frame.f_back
     return None
 

@@ -35,6 +35,13 @@ class _Inliner(FoldingReplay):
         super().__init__(tracer)
         self.outermost = tracer.blocks[-1]
 
+    def op(self, op: Op) -> Sequence[Value]:
+        """The copy lies in the caller's layers, and then in its own."""
+        if op.location is not None and self.tracer.layers:
+            layers = self.tracer.layers + op.location.layers
+            self.tracer.location = self.location = op.location._replace(layers=layers)
+        return super().op(op)
+
     def leaf(self, op: Op, inputs: list[Value], attrs: dict[str, Any]) -> Sequence[Value]:
         """A check that is sure to fail raises now, as it does when static sizes are traced."""
         if op.primitive is prims.check and self.tracer.blocks[-1] is self.outermost:

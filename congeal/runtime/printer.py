@@ -21,7 +21,7 @@ _REGION_LABELS = {"if": ("then", "else"), "while": ("do",)}
 
 def format_program(program: Program) -> str:
     """One line for each op, with regions indented and the user's line as a comment."""
-    printer = _Printer()
+    printer = Printer()
     printer.block(program.body, f"program {program.name}", "", "return")
     return "\n".join(printer.lines)
 
@@ -43,7 +43,9 @@ class _Names:
         return self.given[thing]
 
 
-class _Printer:
+class Printer:
+    """Spells the parts of one program, with a name of its own for each value and size."""
+
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.values, self.symbols, self.functions = _Names(""), _Names("s"), _Names("f")
@@ -70,7 +72,10 @@ class _Printer:
         return "%" + self.values.of(value, value.name)
 
     def declare(self, values: Iterable[Value]) -> str:
-        return ", ".join(f"{self.use(v)}: {v.dtype.name}{self.attribute(v.shape)}" for v in values)
+        return ", ".join(f"{self.use(value)}: {self.type(value)}" for value in values)
+
+    def type(self, value: Value) -> str:
+        return value.dtype.name + self.attribute(value.shape)
 
     def symbol(self, symbol: Symbol) -> str:
         return self.symbols.of(symbol, symbol.name)

@@ -27,15 +27,20 @@ class Tracer:
     The methods from `capture` down are what the library asks of a trace; `jit` extends them.
     """
 
+    is_static = False  # whether the program is built by hand, in static mode
+
     def __init__(self) -> None:
         self.root = Block(is_open=True)
         self.blocks = [self.root]
         self.location: Location | None = None  # set while ops are copied from another program
+        self.layers: tuple[str, ...] = ()  # the names of those whose call is being traced
+        self.layer_paths: dict[int, tuple[str, Any]] = {}  # by a layer's id, its path and itself
         self.twins: dict[Tensor, Tensor] = {}  # for each real tensor, the one that stands for it
         self.leaves: dict[Value, Tensor] = {}  # whose `grad` the gradient of a value adds to
         self.released: set[Value] = set()  # values whose graph a `backward` has used up
         # Parameters of open blocks whose gradient would go to an earlier pass, or to the caller.
         self.carried_gradients: set[Value] = set()
+        self.device: Any = None  # the place where the program runs, once something has settled it
         self.emitted = 0
         self._scalars: dict[Any, Op] = {}
 
@@ -94,7 +99,7 @@ class Tracer:
             return known.outputs
         types = primitive.infer(*inputs, **attrs, **({"regions": regions} if regions else {}))
         block = self.blocks[-1]
-        op = Op(primitive, inputs, attrs, tuple(regions), self.location or user_location())
+        op = Op(primitive, inputs, attrs, tuple(regions), self.location or user_location(self.layers))
         op.outputs = tuple(
             Value(type, block, op) for type in (types if isinstance(types, list) else [types])
         )
@@ -183,9 +188,20 @@ class Tracer:
     def watch(self, owner: Watched) -> None:
         """The program depends on the attributes of a library object."""
 
+    def labelled_objects(self) -> list[tuple[str, Any]]:
+        """The outside objects that the trace has met, each with the user's name for it."""
+        return []
+
     def callee(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """What library code should call in place of a user's function, such as `forward`."""
         return function
+
+    def train_or_test(self, train: Callable[[], Tensor], test: Callable[[], Tensor]) -> Tensor:
+        """The result of `train`, which `test` would replace in evaluation."""
+        return train()
+
+    def declare(self, owner: Any) -> None:
+        """A parameter, or a layer, has been made in static mode."""
 
     def host_input(self, read: Callable[[], float]) -> Any:
         """A Python float that is read before each run, such as a learning rate."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from congeal.jit.archive.attributes import attribute_kinds
 from congeal.jit.archive.messages import encode_constant, encode_failure, encode_template
+from congeal.jit.archive.validation import MAX_NESTING
 from congeal.runtime import prims
 from congeal.runtime.dtypes import DType
 from congeal.runtime.errors import Location, StagingError
@@ -48,7 +49,7 @@ def encode_program(program: Program, constants: Constants) -> dict[str, Any]:
         "steady": sorted(program.steady),
         "updates": sorted(map(list, program.updates.items())),
         "symbols": [symbol.name for symbol in writer.symbols],
-        "locations": list(map(list, writer.locations)),
+        "locations": [[*location[:3], *location.layers] for location in writer.locations],
     }
 
 
@@ -120,7 +121,8 @@ class _Writer:
     def location(self, location: Location | None) -> int | None:
         if location is None:
             return None
-        portable = location._replace(file=re.split(r"[/\\]", location.file)[-1])
+        file = re.split(r"[/\\]", location.file)[-1]
+        portable = location._replace(file=file, layers=location.layers[:MAX_NESTING])
         return self.locations.setdefault(portable, len(self.locations))
 
     def size(self, size: Size) -> Any:

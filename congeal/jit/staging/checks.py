@@ -20,14 +20,18 @@ class Miss:
     """What a program's entry returns when a guard fails."""
 
     label: str
+    condition: str = ""
+    is_repeated: bool = False  # whether the program itself rejects such an input before it starts
 
 
 class Checks:
     """Lines of Python that run before each call. `stable` ones run only after the epoch moves."""
 
     def __init__(self) -> None:
-        self.lines: list[str] = []
-        self.stable: list[str] = []
+        self.lines: list[str | Miss] = []  # statements, and guards
+        self.stable: list[str | Miss] = []
+        self.misses: list[Miss] = []  # one for each guard, for reports
+        self.fetched: dict[str, str] = {}  # the expression behind each variable, for reports
         self.namespace: dict[str, Any] = {
             "Tensor": Tensor,
             "ndarray": np.ndarray,
@@ -55,12 +59,16 @@ class Checks:
             return expression
         name = f"v{next(self._serials)}"
         self.lines.append(f"{name} = {expression}")
+        self.fetched[name] = expression
         return name
 
-    def require(self, condition: str, label: str, stable: bool = False) -> None:
+    def require(
+        self, condition: str, label: str, stable: bool = False, is_repeated: bool = False
+    ) -> None:
         """Add a guard; `label` names what it is about."""
-        line = f"if not ({condition}): return {self.constant(Miss(label))}"
-        (self.stable if stable else self.lines).append(line)
+        self.misses.append(miss := Miss(label, condition, is_repeated))
+        self.constant(miss)
+        (self.stable if stable else self.lines).append(miss)
 
     def equal(self, expression: str, value: Any) -> str:
         """A condition that `expression` has the type and the value of `value`."""

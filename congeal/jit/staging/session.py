@@ -222,6 +222,9 @@ class Session(Tracer):
     def watch(self, owner: Watched) -> None:
         self.guards.watch(owner)
 
+    def labelled_objects(self) -> list[tuple[str, Any]]:
+        return [(source.label, source.value) for source in self.guards.outside.values()]
+
     def callee(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return self._callee(function)
 

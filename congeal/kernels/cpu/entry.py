@@ -12,6 +12,7 @@ from congeal.kernels.cpu.builder import Function, Int, Module, Value
 from congeal.kernels.cpu.records import Cache, Call, Event, Table
 
 ENTRIES = "congeal_run", "congeal_run_in_place"
+DIVERSIONS = tuple(f"{name}_diverted" for name in ENTRIES)
 
 # The words of an ndarray, which NumPy's binary interface fixes.
 _TYPE = object.__basicsize__ // 8 - 1
@@ -38,6 +39,7 @@ def write_entry(module: Module) -> None:
     _run(module.function("run", "ptr", "ptr", "ptr", "i64", internal=True))
     for in_place, name in enumerate(ENTRIES):
         _entry(module.function(name, "ptr", "ptr", "ptr", "i64"), in_place)
+        _diversion(module.function(DIVERSIONS[in_place], "ptr", "ptr", "ptr", "i64"), in_place)
 
 
 def _event(f: Function) -> None:
@@ -253,6 +255,13 @@ def _run(f: Function) -> None:
     with f.when(~succeeded):
         f.ret(0)
     f.ret(f.call("ptr", "results", call, args))
+
+
+def _diversion(f: Function, in_place: int) -> None:
+    """Stands in for an entry while a profile is taken, and hands the call to Python."""
+    owner, args, count = f.params
+    handler = owner.load("ptr", _DATA).load("ptr", Table.DIVERSIONS).load("ptr", in_place)
+    f.ret(f.call("ptr", "PyObject_Vectorcall", handler, args, count, f.constant("ptr", 0)))
 
 
 def _entry(f: Function, in_place: int) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from congeal.kernels.cpu.machine import Machine, current_machine
 from congeal.kernels.cpu.nest import render_loops
 from congeal.kernels.cpu.philox import render_random
 from congeal.kernels.cpu.product import render_product
+from congeal.kernels.cpu.profiling import run_timed
 from congeal.kernels.cpu.records import Table
 from congeal.kernels.cpu.sorting import render_sort
 from congeal.kernels.cpu.support import support
@@ -86,9 +87,22 @@ def compile_for_cpu(
     program: Program, machine: Machine | None = None
 ) -> list[Callable[..., tuple[np.ndarray, ...]]]:
     """The builtin functions `run` and `run_in_place` of `program`."""
+    diversions = [partial(run_timed, program, entry) for entry in range(2)]
+    return compile_plan(plan_for_cpu(program, machine), machine, diversions)
+
+
+def plan_for_cpu(program: Program, machine: Machine | None = None) -> Plan:
+    """The plan that `compile_for_cpu` would run."""
+    with _lock:
+        return lower_program(program, machine or current_machine())
+
+
+def compile_plan(
+    plan: Plan, machine: Machine | None = None, diversions: Sequence[Callable[..., Any]] = ()
+) -> list[Callable[..., tuple[np.ndarray, ...]]]:
+    """The two builtins. During a profile they call their `diversions`, if they have any."""
     with _lock:
         machine, shared = machine or current_machine(), support()
-        plan = lower_program(program, machine)
         driver = Driver(plan)
         for key, (_, kernel) in driver.kernels.items():
             if (machine, key) not in _kernels:
@@ -97,7 +111,7 @@ def compile_for_cpu(
         repeats = any(isinstance(step, (While, Call)) for step in every_step(plan.steps))
         (main,) = linker.load(str(driver.module), ["main"], machine, effort=int(repeats))
     host = ProgramHost(plan.inputs, driver.events, shared.allocate)
-    referents: list[Any] = [host, plan.constants, plan.inputs, plan.outputs]
+    referents: list[Any] = [host, plan.constants, plan.inputs, plan.outputs, diversions]
 
     def listed(words: Iterable[int]) -> int:
         referents.append(np.array(list(words), np.int64))
@@ -126,11 +140,12 @@ def compile_for_cpu(
         Table.DERIVED_COUNT: len(plan.derived),
         Table.KEEPS_LOCK: not repeats and _is_tiny(plan),
         Table.SPARE_CACHES: 0,
+        Table.DIVERSIONS: listed(map(id, diversions)),
     }
     table = np.array([words[word] for word in Table], np.int64).view(_Table)
     table.referents = referents
     table.discard_caches = partial(shared.discard_caches, table.ctypes.data)
-    return shared.builtins(table)
+    return shared.builtins(table, can_divert=bool(diversions))
 
 
 def _is_tiny(plan: Plan) -> bool:

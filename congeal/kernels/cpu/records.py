@@ -30,6 +30,7 @@ class Table(Words):
     DERIVED_COUNT = auto()
     KEEPS_LOCK = auto()  # whether the program is too small to be worth releasing the GIL
     SPARE_CACHES = auto()  # the first Cache that no call is using
+    DIVERSIONS = auto()  # for each entry, the Python callable that it calls during a profile
 
 
 class Call(Words):

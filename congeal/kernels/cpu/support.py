@@ -13,7 +13,7 @@ import numpy as np
 from congeal.kernels import threads
 from congeal.kernels.cpu import linker
 from congeal.kernels.cpu.builder import Module
-from congeal.kernels.cpu.entry import ENTRIES, write_entry
+from congeal.kernels.cpu.entry import DIVERSIONS, ENTRIES, write_entry
 from congeal.kernels.cpu.heap import forget_pooled_blocks, write_heap
 from congeal.kernels.cpu.machine import Machine, current_machine
 from congeal.kernels.cpu.pool import forget_workers, write_pool
@@ -21,7 +21,7 @@ from congeal.kernels.cpu.pool import forget_workers, write_pool
 _NUMPY_FUNCTIONS = {"congeal_new_array": 94, "congeal_set_base": 282}  # places in its C interface
 _METH_FASTCALL = 0x80
 _SHARED = "allocate release release_all share reserve parallel after_fork host poll discard_caches"
-_EXPORTS = [*ENTRIES, *(f"congeal_{name}" for name in _SHARED.split())]
+_EXPORTS = [*ENTRIES, *DIVERSIONS, *(f"congeal_{name}" for name in _SHARED.split())]
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -71,15 +71,27 @@ class Support:
         os.register_at_fork(after_in_child=function(None)(found["congeal_after_fork"]))
         self.allocate = function(ctypes.c_int8, pointer, ctypes.c_int64)(found["congeal_allocate"])
         self.discard_caches = function(None, pointer)(found["congeal_discard_caches"])
-        self._methods = [_MethodDefinition(n.encode(), found[n], _METH_FASTCALL) for n in ENTRIES]
+        self._found = found
+        self._methods, self._fixed_methods = (
+            [_MethodDefinition(n.encode(), found[n], _METH_FASTCALL) for n in ENTRIES]
+            for _ in range(2)
+        )
         self._new_builtin = _python_function(
             "PyCFunction_NewEx", instance, pointer, instance, pointer
         )
         linker.keep_for_good((self, threads.thread_count))
 
-    def builtins(self, table: np.ndarray) -> list[Callable[..., tuple[np.ndarray, ...]]]:
+    def divert(self, is_diverted: bool) -> None:
+        """Switch all builtins in the definition that they share, so that no call tests a flag."""
+        for method, name in zip(self._methods, DIVERSIONS if is_diverted else ENTRIES, strict=True):
+            method.function = self._found[name]
+
+    def builtins(
+        self, table: np.ndarray, can_divert: bool
+    ) -> list[Callable[..., tuple[np.ndarray, ...]]]:
         """The entries as Python functions, which keep `table` alive."""
-        return [self._new_builtin(ctypes.addressof(m), table, None) for m in self._methods]
+        methods = self._methods if can_divert else self._fixed_methods
+        return [self._new_builtin(ctypes.addressof(m), table, None) for m in methods]
 
 
 support = functools.cache(Support)

@@ -14,6 +14,7 @@ from congeal.kernels.layouts import Lazy, NotStrided
 from congeal.kernels.loops import Kernel, Loops, Store
 from congeal.kernels.lowering import conditions
 from congeal.kernels.lowering.conditions import Condition
+from congeal.kernels.lowering.origins import Origins
 from congeal.kernels.plan import Assign, Host, Launch, Plan, Routine, Step
 from congeal.runtime.dtypes import DType, bool_, int64
 from congeal.runtime.ir import Block, Op, Program, Value
@@ -67,6 +68,7 @@ class Lowering:
         self.values: dict[Value, Lazy] = {}
         self.routines: dict[Any, Routine] = {}
         self.repeats = False  # whether the current steps are in a loop or a recursion
+        self.origins = Origins()
         self._proven: set[Expr] = set()
         self._last_use: dict[Value, int] = {}
         self._position = 0
@@ -91,8 +93,10 @@ class Lowering:
         self._last_use.update(dict.fromkeys(block.results, len(block.ops)))
         for self._position, self.op in enumerate(block.ops):
             op = self.op
+            self.origins.begin(op, op.inputs, self.values)
             for value, lazy in zip(op.outputs, self._outputs_of(op), strict=True):
                 self.bind(value, lazy)
+        self.origins.begin(None, block.results, self.values)
         return [self.values[result] for result in block.results]
 
     def _outputs_of(self, op: Op) -> Sequence[Lazy]:
@@ -115,6 +119,7 @@ class Lowering:
             lazy = self.copied(lazy)
         elif not lazy.is_cheap and (self._uses[value] > 1 or lazy.expr.depth > _MAX_DEPTH):
             lazy = self.stored(lazy)
+        self.origins.bind(value, lazy, is_computed=is_scalar(value.shape))
         self.values[value] = lazy
 
     def needed_later(self) -> list[Value]:
@@ -130,6 +135,7 @@ class Lowering:
         self.values, self._proven = dict(self.values), set(self._proven)
         yield
         vars(self).update(saved)
+        self.origins.begin(self.op, self.op.inputs, self.values)
 
     def scalar(self, expr: Expr) -> Expr:
         """Compute an expression that has no axes, now."""
@@ -166,7 +172,7 @@ class Lowering:
         if not (
             isinstance(kernel, Loops) and 0 in (kernel.shape if kernel.ordered else kernel.outer)
         ):
-            self.steps.append(Launch(kernel))
+            self.steps.append(Launch(kernel, self.origins.of_kernel(kernel)))
 
     def write(self, target: Lazy, source: Lazy) -> None:
         """Compute `source` into the view `target`."""
