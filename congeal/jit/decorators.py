@@ -11,6 +11,7 @@ from congeal.jit.staging import origins
 from congeal.jit.static_function import StaticFunction, switch
 from congeal.kernels import BACKENDS
 from congeal.nn import Layer
+from congeal.runtime.state import structure_changed
 
 
 def checked_spec(input_spec: Any) -> list[Any] | None:
@@ -82,6 +83,7 @@ def enable_to_static(enable_to_static_bool: bool) -> None:
             f"enable_to_static takes a bool, not {type(enable_to_static_bool).__name__}"
         )
     switch.enabled = enable_to_static_bool
+    structure_changed()
 
 
 class ProgramTranslator:

@@ -144,7 +144,7 @@ class Entry:
         return self.namespace["check"](*arguments)
 
     def direct(self, otherwise: Callable[..., Any]) -> Callable[..., Any]:
-        """The quickest function for calls like the one just made; it gives others to `otherwise`."""
+        """The quickest function for calls like the last one; it gives others to `otherwise`."""
         if self._result is None:
             return otherwise
         self.namespace.update(otherwise=otherwise, direct_epoch=self.namespace["epoch"])

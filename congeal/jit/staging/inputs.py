@@ -74,12 +74,10 @@ class Inputs:
     def admit(self, source: Source, tensor: Tensor) -> Tensor:
         """Guard that a place holds a tensor. Arguments become inputs at once, in order."""
         checks, name = self.checks, source.expression
+        other = f"isinstance({name}, Tensor)"
         if source.is_argument:
-            checks.lines.append(f"if type({name}) is ndarray: {name} = to_variable({name})")
-        checks.require(
-            f"type({name}) is {checks.constant(type(tensor))} or isinstance({name}, Tensor)",
-            source.label,
-        )
+            other += f" or type({name}) is ndarray and ({name} := to_variable({name})) is not None"
+        checks.require(f"type({name}) is Tensor or {other}", source.label)
         if tensor is not source.value:
             self.guards.outside[id(tensor)] = replace(source, value=tensor)
             if id(source.value) in self.specs:
@@ -138,8 +136,12 @@ class Inputs:
         entry = self._add(type, name, source.label, spec.name if spec else None)
         entry.real, entry.is_argument = tensor, source.is_argument
         entry.is_steady = not source.is_argument and not tensor._root()._external
+        if entry.is_steady and tensor._base is None and not tensor._data.flags.c_contiguous:
+            tensor._data = tensor._data.copy()  # once, and not in every call
+        checks.require(
+            f"{name}._data.dtype == {checks.constant(type.dtype)}", source.label, stable, True
+        )
         conditions = [
-            f"{name}._data.dtype == {checks.constant(type.dtype)}",
             f"{name}._stop_gradient is {tensor._stop_gradient}",
             *[f"not {name}._root()._external"] * entry.is_steady,
             *[f"{name}._base is {checks.constant(tensor._base)}"] * stable,
@@ -159,9 +161,8 @@ class Inputs:
     ) -> tuple[Size, ...]:
         shape = f"{source.expression}._data.shape"
         if spec is None or all(type(size) is int and size >= 0 for size in spec.sizes):
-            self.checks.require(f"{shape} == {tensor._data.shape}", source.label, stable)
+            self.checks.require(f"{shape} == {tensor._data.shape}", source.label, stable, True)
             return tensor._data.shape
-        shape = self.checks.fetch(shape)
         conditions, sizes = [f"len({shape}) == {len(spec.sizes)}"], list[Size]()
         for axis, size in enumerate(spec.sizes):
             if isinstance(size, str):
@@ -171,7 +172,7 @@ class Inputs:
                 symbol, expected = (fresh_size(), "") if size == -1 else (size, str(size))
             conditions += [f"{shape}[{axis}] == {expected}"] * bool(expected)
             sizes.append(symbol)
-        self.checks.require(" and ".join(conditions), source.label)
+        self.checks.require(" and ".join(conditions), source.label, is_repeated=True)
         return tuple(sizes)
 
     def _capture_view(self, view: Tensor, source: Source) -> Tensor:
