@@ -36,7 +36,10 @@ class Graph:
 
     def grow(self, count):
         for _ in range(count):
-            result = self.rng.choice(STEPS)(self, self.pick(lambda x: 0 < x.ndim < 5))
+            try:
+                result = self.rng.choice(STEPS)(self, self.pick(lambda x: 0 < x.ndim < 5))
+            except ValueError:  # the step needs elements, and the tensor provably has none
+                continue
             static = product(n for n in result.sizes if type(n) is int)
             if static < 40_000 and sum(type(n) is not int for n in result.sizes) < 3:
                 self.pool.append(result)
