@@ -17,12 +17,13 @@ _MAX_PRODUCT_TERMS = 2**14  # repeated products grow exponentially
 class Symbol:
     """An unknown size. It is the length of `origin`, the first value that has it, along `axis`."""
 
-    __slots__ = ("axis", "name", "origin", "serial")
+    __slots__ = ("axis", "joins", "name", "origin", "serial")
 
     def __init__(self, name: str | None = None) -> None:
         self.serial, self.name = next(_serials), name
         self.origin: Value | None = None
         self.axis = 0
+        self.joins: frozenset[Size] = frozenset()  # the sizes that were broadcast to give this one
 
     @property
     def size(self) -> Poly:

@@ -86,6 +86,17 @@ def test_an_epilogue_and_a_whole_row_are_one_kernel_each():
     assert plan.watched == [1]
 
 
+def test_a_formula_over_two_dynamic_sizes_is_one_kernel():
+    def formula(x, y):
+        mixed = x * 1.5 + y
+        return (prims.tanh(y) * mixed + x) * mixed
+
+    program = trace(formula, ("float32", ("m",)), ("float32", ("n",)))
+    sizes = [(40, 40), (1, 9), (9, 1), (2, 3)]
+    check(program, *[(sample("float32", m), sample("float32", n)) for m, n in sizes], scale=1)
+    assert len(modules_of(program, machine.current_machine())) == 2  # the plan and the kernel
+
+
 def test_an_unrolled_loop_compiles_each_kernel_once():
     def unrolled(xs, ws):
         h = xs[0] * 2

@@ -88,6 +88,6 @@ class Schedule:
         lanes, length = self._machine.vector_bytes // widest, kernel.shape[axis]
         most = 1 if self._gathered(axis) else 4 if self.cost <= _LIGHT else 2
         if not isinstance(length, int):
-            return lanes * min(most, 2 if kernel.inner else 1)
+            return lanes * min(most, 2)
         wider = (n * lanes for n in (4, 2) if n <= most)
         return next((n for n in wider if length % n == 0 or length > 16 * n), lanes)

@@ -115,7 +115,9 @@ def _broadcast(lower: Lowering, x: Lazy, shape: Sizes) -> Lazy:
         )
         for size, target in pairs
     )
-    source = x if x.size == product(shape) else lower.reusable(x)
+    # A dynamic size is seldom 1, and computing its element again is right even then.
+    repeats = product(shape[: len(shape) - len(kept)]) != 1 or any(a == 1 != b for a, b in pairs)
+    source = lower.reusable(x) if repeats else x
     return source.sliced((0,) * len(kept), kept, steps).stretched(shape)
 
 

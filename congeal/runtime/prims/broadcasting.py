@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,9 +26,18 @@ def _joint_size(a: Size, b: Size) -> Size:
         return b if a == 1 else a
     if type(a) is int or type(b) is int:
         return a if type(a) is int else b
+    for wide, narrow in ((a, b), (b, a)):  # one size for a whole formula lets it fuse
+        if _parts(narrow) <= _parts(wide):
+            return wide
     first, second = (prims.size_value(size=size) for size in sorted((a, b), key=terms_of))
     is_one = prims.equal(first, prims.constant(value=np.ones((), np.int64)))
-    return prims.bind_size(prims.where(is_one, second, first)).sizes[0]
+    joint: Any = prims.bind_size(prims.where(is_one, second, first)).sizes[0]
+    joint.symbol.joins = _parts(a) | _parts(b)
+    return joint
+
+
+def _parts(size: Any) -> frozenset[Size]:
+    return (size.symbol and size.symbol.joins) or frozenset([size])
 
 
 def align(*inputs: Tensor, core: int = 0) -> Sequence[Tensor]:
