@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from congeal import kernels
+from congeal.inspection import notebook_view
 from congeal.jit.entry import Entry
 from congeal.jit.guard_text import GuardText
 from congeal.jit.spec import InputSpec, as_specs, map_nested
@@ -60,7 +61,10 @@ class ConcreteProgram:
         ]
         self._flat_inputs = list(described.values())
         self.outputs = [_describe(value, f"output_{at}") for at, value in enumerate(trace.results)]
-        captured = [x.real for x in trace.inputs if x.real is not None and not x.is_argument]
+        outside = [x for x in trace.inputs if x.real is not None and not x.is_argument]
+        trace.program.captured = {x.value: x.real for x in outside}
+        trace.program.returned = trace.results
+        captured = trace.program.captured.values()
         self.parameters = [x for x in captured if isinstance(x, Parameter) or x.persistable]
         specs = trace.guards.inputs.specs
         self._takes_numbers = bool(trace.guards.session.lessons.number_inputs)
@@ -73,6 +77,9 @@ class ConcreteProgram:
         self._number, self._reasons = 0, list[Reason]()  # the cache sets these
 
     main_program: Program
+
+    def _repr_html_(self) -> str:
+        return notebook_view(self.main_program)
 
     def _why_not(self, miss: Miss) -> Reason:
         return Reason(self._number, miss.label, self._guards.readable(miss.condition))

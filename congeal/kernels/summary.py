@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from congeal.kernels.loops import Kernel, Loops, Product, Random, Sort
 from congeal.kernels.plan import Allocate, Launch, Plan, every_step
+from congeal.kernels.winograd import Spectra, Winograd
 from congeal.runtime.errors import Location
 from congeal.runtime.ir import Op, Program
 from congeal.runtime.sizes import Sizes, describe, symbols_in
@@ -32,7 +33,7 @@ class KernelSummary(NamedTuple):
     @property
     def leading_location(self) -> Location | None:
         """The line of its main op: its product, else its last reduction, else its last op."""
-        costs = {"matmul": 2, "conv2d": 2} if self.kind == "product" else {}
+        costs = {"matmul": 2, "conv2d": 2} if self.kind in ("product", "winograd") else {}
         located = [op for op in reversed(self.ops) if op.location]
         ranks = [costs.get(op.primitive.name, op.primitive.kind == "reduction") for op in located]
         return located[ranks.index(max(ranks))].location if located else None
@@ -79,6 +80,10 @@ def summarize_plan(plan: Plan) -> PlanSummary:
 
 def _kind_and_extent(kernel: Kernel) -> tuple[str, str]:
     match kernel:
+        case Winograd():
+            return "winograd", _extent(kernel.outer, kernel.depth)
+        case Spectra():
+            return "spectra", _extent(kernel.tiles.grid, kernel.tiles.tiling.patch)
         case Product():
             return "product", _extent(kernel.outer, kernel.depth)
         case Loops():

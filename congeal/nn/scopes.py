@@ -9,6 +9,8 @@ from typing import Any
 from congeal.nn.members import Members
 from congeal.runtime.tracer import Tracer
 
+_THE_MODEL = "self", "forward"  # what a trace calls the layer that is compiled or saved
+
 
 @contextmanager
 def layer_scope(tracer: Tracer, layer: Members) -> Iterator[None]:
@@ -17,9 +19,10 @@ def layer_scope(tracer: Tracer, layer: Members) -> Iterator[None]:
     if id(layer) not in paths:
         for label, root in [*tracer.labelled_objects(), (f"layer_{len(paths)}", layer)]:
             if isinstance(root, Members):
-                _note_paths(root, "" if label == "self" else label, paths)
+                _note_paths(root, "" if label in _THE_MODEL else label, paths)
     path, kind, outer = paths[id(layer)][0], type(layer).__name__, tracer.layers
-    tracer.layers = (*outer, kind if path in ("", kind) else f"{path}: {kind}")
+    if path:  # the model itself needs no box
+        tracer.layers = (*outer, kind if path == kind else f"{path}: {kind}")
     try:
         yield
     finally:

@@ -13,7 +13,7 @@ _DIGEST_BYTES = 32
 _written: dict[Path, int] = {}  # for each folder, the bytes added since it was last trimmed
 
 
-def _folder() -> Path | None:
+def usable_folder() -> Path | None:
     """None if the cache is switched off, or if someone else could have put code in it."""
     chosen = os.environ.get("CONGEAL_CACHE_DIR")
     if chosen == "":
@@ -36,7 +36,7 @@ def _digest(key: str, code: bytes) -> bytes:
 
 def read(key: str) -> bytes | None:
     """The code that was written under `key`, if it is still whole."""
-    if folder := _folder():
+    if folder := usable_folder():
         with suppress(OSError):
             data = (folder / key).read_bytes()
             if data[:_DIGEST_BYTES] == _digest(key, data[_DIGEST_BYTES:]):
@@ -47,7 +47,7 @@ def read(key: str) -> bytes | None:
 
 def write(key: str, code: bytes) -> None:
     """Store code atomically, and drop what was used longest ago if the folder is too large."""
-    if folder := _folder():
+    if folder := usable_folder():
         with suppress(OSError):
             with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
                 file.write(_digest(key, code) + code)
