@@ -9,10 +9,17 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import congeal
-from congeal.cli import bench, doctor, draw, inspect, run
+from congeal.cli import bench, doctor, draw, export, inspect, run
 from congeal.inspection.text import printable
 
-_COMMANDS = {"inspect": inspect, "draw": draw, "run": run, "bench": bench, "doctor": doctor}
+_COMMANDS = {
+    "inspect": inspect,
+    "draw": draw,
+    "export": export,
+    "run": run,
+    "bench": bench,
+    "doctor": doctor,
+}
 _BAD_INPUT, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from congeal.runtime import prims
+from congeal.runtime.dtypes import int64
 from congeal.runtime.ir import Op, Value
 from congeal.runtime.numbers import Number, is_staged, require, scalar_tensor
 from congeal.runtime.primitive import Primitive
@@ -32,21 +33,21 @@ class Condition(NamedTuple):
 
 def can_fail(op: Op) -> bool:
     """Whether an op without regions might raise, effects aside."""
-    if op.primitive in _INDEXED:
-        return not _index_is_in_range(*_index_and_size(op))
+    if op.primitive in INDEXED:
+        return not _index_is_in_range(*index_and_size(op))
     if op.primitive is prims.bind_size:
         source = op.inputs[0].producer
         if source is None or source.primitive not in (prims.size_value, prims.constant):
             return True
         (size,) = source.attrs.values()
         return not never_negative(size)
-    return op.primitive in _CONDITIONS and not all(c.is_proved() for c in _conditions(op))
+    return op.primitive in _CONDITIONS and not all(c.is_proved() for c in conditions_of(op))
 
 
 def emit_checks(op: Op) -> None:
     """Record ops that raise what `op` would, and that read none of its data but indices."""
-    if op.primitive in _INDEXED:
-        index, size = _index_and_size(op)
+    if op.primitive in INDEXED:
+        index, size = index_and_size(op)
         wrapped = prims.wrap_index(wrap(index), size=size)  # it raises; the check keeps it alive
         inside = prims.reduce_all(wrapped >= 0, axes=tuple(range(index.ndim)))
         require(inside, IndexError, "an index is out of range")
@@ -54,9 +55,25 @@ def emit_checks(op: Op) -> None:
         n = Number(int, wrap(op.inputs[0]))
         require(n >= 0, ValueError, "a size cannot be negative, but it is {}", n)  # type: ignore[operator]
     else:
-        for condition in _conditions(op):
+        for condition in conditions_of(op):
             if not condition.is_proved():
                 _require(condition)
+
+
+def emit_catchable_checks(op: Op) -> None:
+    """As `emit_checks`, but each failure goes through `require`, where a handler can take it."""
+    if op.primitive not in _INDEXED:
+        return emit_checks(op)
+    value, size = _index_and_size(op)
+    index = prims.cast(prims.reshape(wrap(value), shape=(product(value.shape),)), dtype=int64)
+    index = prims.concat(index, prims.zeros((1,), int64), axis=0)  # so that it is not empty
+    limit = prims.size_value(size=size)
+    is_given = prims.iota(size=index.sizes[0]) < prims.size_value(size=product(value.shape))
+    outside = ((index < -limit) | (index >= limit)) & is_given
+    first = prims.take(index, prims.argmax(prims.cast(outside, dtype=int64), axis=0), axis=0)
+    message = "index {} is out of range for a size of {}"
+    is_inside = ~prims.reduce_any(outside, axes=(0,))
+    require(is_inside, IndexError, message, Number(int, first), _staged(size))
 
 
 def _require(condition: Condition) -> None:
@@ -76,10 +93,11 @@ def _staged(item: Any) -> Any:
     return Number(int, poly=item) if isinstance(item, Poly) else item
 
 
-_INDEXED = frozenset({prims.take, prims.scatter, prims.wrap_index})
+INDEXED = frozenset({prims.take, prims.scatter, prims.wrap_index})
 
 
-def _index_and_size(op: Op) -> tuple[Value, Size]:
+def index_and_size(op: Op) -> tuple[Value, Size]:
+    """The positions that an op of `INDEXED` is given, and the size that they must fit."""
     if op.primitive is prims.wrap_index:
         return op.inputs[0], op.attrs["size"]
     return op.inputs[1], op.inputs[0].shape[op.attrs["axis"]]
@@ -101,7 +119,8 @@ def _index_is_in_range(index: Value, size: Size) -> bool:
     return False
 
 
-def _conditions(op: Op) -> Iterator[Condition]:
+def conditions_of(op: Op) -> Iterator[Condition]:
+    """What an op that can fail, and that takes no positions, needs of its sizes."""
     return _CONDITIONS[op.primitive](op, *op.inputs, **op.attrs)
 
 
