@@ -37,12 +37,12 @@ def default_collate_fn(batch: Sequence[Any]) -> Any:
     )
 
 
-def with_tensors(batch: Any) -> Any:
+def with_tensors(batch: Any, place: Any = None) -> Any:
     """The batch with tensors in place of its arrays of numbers."""
     if isinstance(batch, np.ndarray) and batch.dtype.kind not in "OSU":
-        return to_tensor(batch)
+        return to_tensor(batch, place=place)
     if isinstance(batch, Mapping):
-        return {key: with_tensors(field) for key, field in batch.items()}
+        return {key: with_tensors(field, place) for key, field in batch.items()}
     if isinstance(batch, (list, tuple)):
-        return [with_tensors(field) for field in batch]
+        return [with_tensors(field, place) for field in batch]
     return batch

@@ -14,11 +14,14 @@ from congeal.io.files import Path, read_tensors, write_tensors
 from congeal.io.paddle_pickle import is_pickle, read_pickle
 from congeal.nn.watching import refuse_in_trace
 from congeal.runtime.dtypes import as_dtype
+from congeal.runtime.modes import at_once
+from congeal.runtime.placement import on_host, placed
 from congeal.runtime.tensor import Tensor, wrap
 
 FORMAT, VERSION = "congeal-state", 1
 
 
+@at_once
 def save(obj: Any, path: Path, protocol: int = 4) -> None:
     """Write tensors, arrays, numbers, strings and None, in any nesting of dicts, lists and tuples.
 
@@ -35,13 +38,14 @@ def save(obj: Any, path: Path, protocol: int = 4) -> None:
     write_tensors(path, writer.arrays, json.dumps(header, separators=(",", ":")))
 
 
+@at_once
 def load(path: Path, return_numpy: bool = False) -> Any:
     """Read a file of `save`, a plain safetensors file, or Paddle's `.pdparams` or `.pdopt`.
 
     Arrays come back as tensors, unless `return_numpy`. No file can make this run code.
     """
     refuse_in_trace("`load`")
-    convert: Callable[[np.ndarray], Any] = np.asarray if return_numpy else wrap
+    convert: Callable[[np.ndarray], Any] = np.asarray if return_numpy else lambda x: placed(wrap(x))
     if is_pickle(path):
         return read_pickle(path, convert)
     arrays, text = read_tensors(path)
@@ -94,7 +98,7 @@ class _Outliner:
         if id(obj) not in self._stored:
             while name in self.arrays or name == "__metadata__":
                 name += "'"
-            array = obj._read() if isinstance(obj, Tensor) else obj
+            array = on_host(obj._read()) if isinstance(obj, Tensor) else obj
             self.arrays[name] = np.asarray(array, as_dtype(array.dtype), order="C")
             self._stored[id(obj)] = obj, name
         return self._stored[id(obj)][1]

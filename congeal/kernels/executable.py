@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from congeal.runtime import gpu
 from congeal.runtime.interpreter import interpret
 from congeal.runtime.ir import Program
+from congeal.runtime.placement import array_on, dispatch_by_device, on_host
+from congeal.runtime.places import CUDAPlace, Place
 
 BACKENDS = ("native", "reference")
 
@@ -29,10 +32,26 @@ class Executable(NamedTuple):
     run_in_place: Run
 
 
-def compile_program(program: Program, backend: str = "native") -> Executable:
-    """Compile `program`, which is left as it is."""
+def compile_program(
+    program: Program, backend: str = "native", device: Place | None = None
+) -> Executable:
+    """Compile `program`, which is left as it is.
+
+    With a `device`, the inputs may be anywhere and the outputs are there. Without one, all are in
+    main memory.
+    """
     if backend not in BACKENDS:
         raise ValueError(f"the back end must be one of {', '.join(BACKENDS)}, not {backend!r}")
+    if isinstance(device, CUDAPlace) and backend == "native":
+        from congeal.kernels.cuda.program import CudaProgram
+        from congeal.kernels.passes import optimize
+
+        compiled = CudaProgram(optimize(program), device)
+        return Executable(compiled.run, compiled.run_in_place)
+    if device is not None:
+        return Executable(
+            *(partial(_via_host, run, device) for run in compile_program(program, backend))
+        )
     if backend == "reference":
         return Executable(partial(interpret, program), partial(interpret, program))
     if os.name != "posix":
@@ -43,13 +62,29 @@ def compile_program(program: Program, backend: str = "native") -> Executable:
     return Executable(*compile_for_cpu(optimize(program)))
 
 
+def _via_host(run: Run, device: Place, *arrays: Any) -> tuple[Any, ...]:
+    return tuple([array_on(result, device) for result in run(*map(on_host, arrays))])
+
+
+def _dispatch_eager_operations() -> None:
+    from congeal.kernels.cuda.eager import run_on_gpu
+
+    dispatch_by_device(run_on_gpu)
+
+
+gpu.when_started.append(_dispatch_eager_operations)
+
+
 def kernel_source(program: Program, target: str) -> str:
-    """The code that `program` compiles to: for the target "cpu", modules of LLVM IR."""
-    if target == "cuda":
-        raise NotImplementedError("there is no CUDA back end yet")
-    if target != "cpu":
+    """The code that `program` compiles to: LLVM IR for "cpu", and CUDA C for "cuda"."""
+    if target not in ("cpu", "cuda"):
         raise ValueError(f"the target must be 'cpu' or 'cuda', not {target!r}")
-    from congeal.kernels.cpu.program import source_for_cpu
     from congeal.kernels.passes import optimize
+
+    if target == "cuda":
+        from congeal.kernels.cuda.program import source_for_cuda
+
+        return source_for_cuda(optimize(program))
+    from congeal.kernels.cpu.program import source_for_cpu
 
     return source_for_cpu(optimize(program))

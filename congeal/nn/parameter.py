@@ -11,9 +11,11 @@ import numpy as np
 
 from congeal.nn.initializer import Constant, XavierUniform
 from congeal.nn.naming import unique_name
-from congeal.nn.watching import WatchedDict, refuse_in_trace
+from congeal.nn.watching import WatchedDict, declaring, refuse_in_trace
 from congeal.runtime import dtypes
 from congeal.runtime.creation import to_tensor
+from congeal.runtime.placement import array_on
+from congeal.runtime.places import Place, as_place
 from congeal.runtime.state import grad_mode, state, structure_changed
 from congeal.runtime.tensor import Tensor
 from congeal.runtime.views import store
@@ -42,6 +44,7 @@ class Parameter(Tensor):
         "optimize_attr", "Its `learning_rate` multiplies the optimizer's.", WatchedDict
     )
 
+    @declaring
     def __init__(self, data: Any = None, requires_grad: bool = True) -> None:
         refuse_in_trace("making a parameter")
         self._data = to_tensor([] if data is None else data)._data
@@ -100,12 +103,13 @@ def _as_attr(attr: Any) -> ParamAttr:
 
 
 def parameter_over(data: np.ndarray, name: str) -> Parameter:
-    """A parameter that takes ownership of an array."""
+    """A parameter on the current device that takes ownership of an array."""
     parameter = Parameter()
-    parameter._data, parameter.name = data, name
+    parameter._data, parameter.name = array_on(data, as_place(None)), name
     return parameter
 
 
+@declaring
 def create_parameter(
     shape: Sequence[int],
     dtype: Any,
@@ -137,17 +141,19 @@ def create_parameter(
     return parameter
 
 
-def change_dtype(tensor: Tensor, dtype: dtypes.DType) -> None:
+def convert(tensor: Tensor, dtype: dtypes.DType, place: Place | None) -> None:
     """Convert a tensor and its gradient, keeping the objects that layers and optimizers hold."""
-    if tensor.dtype == dtype:
+    if tensor.dtype == dtype and (place is None or place == tensor.place):
         return
-    refuse_in_trace("changing the dtype of a layer")
+    refuse_in_trace("changing the dtype or the device of a layer")
     if tensor._grad_is_shared:
         raise ValueError(f"{tensor.name} is fused; convert the layer before fusing its parameters")
-    converted = to_tensor(tensor, dtype)
+    converted = to_tensor(tensor, dtype, place)
     for tie in ("_base", "_path", "_external", "_contiguous", "_follows_base", "_node"):
         vars(tensor).pop(tie, None)
+    tensor._data, tensor._floats = converted._data, False
     store(tensor, converted._data)
+    tensor._is_pinned = tensor._external = converted._is_pinned
     if tensor._grad is not None:
-        tensor._grad = to_tensor(tensor._grad, dtype)
+        tensor._grad = to_tensor(tensor._grad, dtype, place)
     structure_changed()

@@ -10,6 +10,7 @@ from congeal.nn.naming import unique_name
 from congeal.nn.parameter import Parameter, parameter_over
 from congeal.nn.watching import refuse_in_trace
 from congeal.runtime import views
+from congeal.runtime.placement import array_on, device_of
 from congeal.runtime.state import grad_mode, structure_changed
 from congeal.runtime.tensor import Tensor, wrap
 
@@ -26,7 +27,7 @@ def _check_alike(parameters: list[Parameter]) -> None:
             raise TypeError(f"only a Parameter can be fused, not a {type(parameter).__name__}")
         if parameter._grad_is_shared or parameter._external:
             raise ValueError(f"{parameter.name} already shares its storage, and cannot be fused")
-        for setting in ("dtype", "trainable", "optimize_attr", "regularizer", "need_clip"):
+        for setting in ("dtype", "place", "trainable", "optimize_attr", "regularizer", "need_clip"):
             first, this = getattr(parameters[0], setting), getattr(parameter, setting)
             if first != this:
                 raise ValueError(
@@ -61,7 +62,8 @@ def flatten_dense_tensors(parameters: Iterable[Parameter]) -> Parameter:
     fused = parameter_over(values, unique_name("fused_parameter"))
     fused.trainable, fused.optimize_attr = first.trainable, first.optimize_attr
     fused.regularizer, fused.need_clip = first.regularizer, first.need_clip
-    fused._grad, fused._grad_is_shared = wrap(grads), True
+    fused._data = array_on(fused._data, device := device_of(first._data))
+    fused._grad, fused._grad_is_shared = wrap(array_on(grads, device)), True
     for member, start in zip(members, starts, strict=True):
         part, grad = _part(fused, start, member), _part(fused._grad, start, member)
         member._data, member._base, member._path = part._data, fused, part._path

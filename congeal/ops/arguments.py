@@ -12,7 +12,7 @@ from congeal.runtime import dtypes, prims, views
 from congeal.runtime.creation import cast
 from congeal.runtime.dtypes import DType
 from congeal.runtime.numbers import as_size, is_staged, number_from, require
-from congeal.runtime.places import as_place
+from congeal.runtime.placement import beside, placed
 from congeal.runtime.sizes import Sizes
 from congeal.runtime.tensor import Tensor
 
@@ -136,14 +136,23 @@ def into(out: Out, result: Tensor) -> Tensor:
     return views.assign(out, result)
 
 
+def created_like(
+    x: Tensor, result: Tensor, device: Any, requires_grad: bool, pin_memory: bool = False
+) -> Tensor:
+    """`created`, by default on the device of `x`."""
+    if device is not None or pin_memory:
+        return created(result, None, device, requires_grad, pin_memory)
+    result = beside(result, x)
+    if requires_grad:
+        result.stop_gradient = False
+    return result
+
+
 def created(
     result: Tensor, out: Out, device: Any, requires_grad: bool, pin_memory: bool = False
 ) -> Tensor:
     """Apply the options that all the functions that make tensors share."""
-    as_place(device)
-    if pin_memory:
-        raise NotImplementedError("pinned memory needs a GPU back end, which congeal lacks")
-    result = into(out, result)
+    result = into(out, placed(result, "gpu_pinned" if pin_memory else device))
     if requires_grad:
         result.stop_gradient = False
     return result

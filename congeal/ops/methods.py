@@ -11,7 +11,8 @@ from congeal.ops.in_place import set_value
 from congeal.ops.shapes import transpose
 from congeal.runtime import dtypes, views
 from congeal.runtime.creation import cast
-from congeal.runtime.places import CPUPlace, as_place
+from congeal.runtime.placement import moved
+from congeal.runtime.places import CPU, CUDAPinnedPlace, Place, as_gpu, as_place
 from congeal.runtime.tensor import Tensor, method
 
 
@@ -35,8 +36,20 @@ def element_size(x: Tensor) -> int:
 
 @method
 def cpu(x: Tensor) -> Tensor:
-    """`x` in main memory, where it already is."""
-    return x
+    """`x` in main memory; `x` itself if it is there. Gradients flow back."""
+    return moved(x, CPU)
+
+
+@method
+def cuda(x: Tensor, device_id: Any = None, blocking: bool = True) -> Tensor:
+    """`x` on a GPU; `x` itself if it is there. Later work on the current stream sees the copy."""
+    return moved(x, as_gpu(device_id))
+
+
+@method
+def pin_memory(x: Tensor, blocking: bool = True) -> Tensor:
+    """`x` in pinned main memory; `x` itself if it is there."""
+    return moved(x, CUDAPinnedPlace())
 
 
 @method
@@ -46,13 +59,13 @@ def to(
     """`x` on a device and in a dtype, each given by keyword, in any order, or by another tensor."""
     for target in targets:
         if isinstance(target, Tensor):
-            dtype = target.dtype
-        elif isinstance(target, CPUPlace) or str(target).startswith(("cpu", "gpu")):
+            dtype, device = target.dtype, target.place
+        elif isinstance(target, Place) or str(target).startswith(("cpu", "gpu", "cuda")):
             device = target
         elif target is not None and not isinstance(target, bool):
             dtype = target
-    as_place(device)
-    return x if dtype is None else astype(x, dtype)
+    x = x if dtype is None else astype(x, dtype)
+    return x if device is None else moved(x, as_place(device))
 
 
 @method

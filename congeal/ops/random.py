@@ -24,7 +24,7 @@ from congeal.ops.layout import part
 from congeal.ops.sorting import searchsorted
 from congeal.ops.types import iinfo
 from congeal.runtime import dtypes, prims
-from congeal.runtime.creation import cast, scalar, to_tensor, unify
+from congeal.runtime.creation import as_tensor, cast, scalar, unify
 from congeal.runtime.dtypes import DType
 from congeal.runtime.numbers import require
 from congeal.runtime.prims.broadcasting import joint_shape
@@ -47,10 +47,10 @@ def _unit(label: str, sizes: Sizes, dtype: DType, seed: int = 0) -> Tensor:
     """Numbers in [0, 1) that `dtype` holds exactly, so that rounding cannot make one 1."""
     wide = _drawn_as(label, dtype)
     if seed:
-        unit = prims.random(to_tensor([seed, 0], "int64"), shape=sizes, dtype=wide)
+        unit = prims.random(as_tensor([seed, 0], "int64"), shape=sizes, dtype=wide)
     else:
         unit = draw_uniform(sizes, wide)
-    steps = {dtypes.float16: 2**11, dtypes.bfloat16: 2**8}.get(dtype)
+    steps = {"float16": 2**11, "bfloat16": 2**8}.get(dtype.name)
     return unit if steps is None else prims.floor(unit * steps) / steps
 
 
@@ -173,7 +173,7 @@ def randperm(
 def bernoulli(x: Tensor, p: Any = None, name: Name = None) -> Tensor:
     """Ones with the probabilities in `x`, or with the one probability `p`; otherwise zeros."""
     wide = _drawn_as("bernoulli", x.dtype)
-    chance = cast(x, wide) if p is None else to_tensor(p, wide)
+    chance = cast(x, wide) if p is None else as_tensor(p, wide)
     valid = prims.reduce_all((chance >= 0) & (chance <= 1), axes=tuple(range(chance.ndim)))
     require(valid, ValueError, "bernoulli: a probability is not between 0 and 1")
     return cast(draw_uniform(x.sizes, wide) < chance, x.dtype)

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from congeal.runtime import dtypes, prims
+from congeal.runtime import dtypes, gpu, prims
 from congeal.runtime.dtypes import DType
 from congeal.runtime.errors import StagingError
+from congeal.runtime.modes import in_static_mode
 from congeal.runtime.numbers import Number, arithmetic, kind_of, require
-from congeal.runtime.places import as_place
+from congeal.runtime.placement import placed
+from congeal.runtime.places import CPU, as_place
 from congeal.runtime.state import state
 from congeal.runtime.tensor import Tensor, wrap
 
@@ -23,7 +25,9 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
 
 def constant(array: np.ndarray) -> Tensor:
     """A tensor that takes ownership of `array`."""
-    return wrap(array) if state.tracer is None else prims.constant(value=array)
+    return (
+        wrap(array) if state.tracer is None and not gpu.is_started else prims.constant(value=array)
+    )
 
 
 def scalar(value: Any, dtype: DType) -> Tensor:
@@ -70,14 +74,14 @@ def unify(*operands: Any, floating: bool = False) -> list[Tensor]:
 def _as_operand(x: Any) -> Any:
     if isinstance(x, np.generic):
         return dtypes.python_type(x.dtype)(x) if x.dtype in dtypes.ALL else x.item()
-    return x if isinstance(x, (Tensor, int, float)) else to_tensor(x)
+    return x if isinstance(x, (Tensor, int, float)) else _build(x, None)
 
 
 def as_tensor(data: Any, dtype: Any = None) -> Tensor:
     """`data` itself if it is a tensor of that dtype; gradients flow through a conversion."""
     if isinstance(data, Tensor):
         return data if dtype is None else cast(data, dtypes.as_dtype(dtype))
-    return to_tensor(data, dtype)
+    return _build(data, None if dtype is None else dtypes.as_dtype(dtype))
 
 
 def stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
@@ -91,8 +95,9 @@ def to_tensor(
     data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True
 ) -> Tensor:
     """A new tensor with a copy of `data`: a number, an array, a tensor, or nested lists of them."""
-    as_place(place)
     tensor = _build(data, None if dtype is None else dtypes.as_dtype(dtype))
+    if place is not None or tensor._floats:  # a copy of a tensor stays where that is
+        tensor = placed(tensor, place)
     if not stop_gradient:
         tensor.stop_gradient = False
     return tensor
@@ -134,24 +139,42 @@ def _holds_tensors(data: Sequence[Any]) -> bool:
     return nested and any(_holds_tensors(x) for x in data if isinstance(x, (list, tuple)))
 
 
+def can_share(array: np.ndarray) -> bool:
+    """Whether a tensor can have the memory of `array`."""
+    is_supported = array.dtype in dtypes.ALL or (
+        array.dtype.name == "bfloat16" and array.dtype == dtypes.bfloat16
+    )
+    return is_supported and array.flags.writeable and array.flags.aligned
+
+
+def shared_with(array: Any) -> Tensor:
+    """A tensor over an array that another library may change."""
+    tensor = wrap(array)
+    tensor._external = True
+    return tensor
+
+
 def to_variable(value: Any, name: str | None = None, zero_copy: bool | None = None) -> Tensor:
     """A tensor that shares the memory of an ndarray, unless `zero_copy` is False.
 
-    A tensor comes back as it is.
+    A tensor comes back as it is. While the current device is a GPU, the array is copied there.
     """
+    if in_static_mode():
+        raise AssertionError("`to_variable` is for dynamic mode; feed a `static.data` instead")
     if isinstance(value, Tensor):
         return value
     if not isinstance(value, np.ndarray):
         raise TypeError(f"to_variable takes an ndarray or a Tensor, not {type(value).__name__}")
-    shareable = value.dtype in dtypes.ALL and value.flags.writeable and value.flags.aligned
+    shareable = can_share(value)
     if zero_copy and state.tracer is not None:
         raise StagingError("a program cannot share this array", "call `to_variable` outside it")
     if zero_copy and not shareable:
         raise ValueError("only a writeable array of a supported, native dtype can be shared")
-    if zero_copy is False or not shareable or state.tracer is not None:
+    if (is_elsewhere := as_place(None) is not CPU) and zero_copy:
+        raise ValueError("a tensor on a GPU cannot share the memory of an ndarray")
+    if zero_copy is False or is_elsewhere or not shareable or state.tracer is not None:
         tensor = to_tensor(value)
     else:
-        tensor = wrap(value.view(np.ndarray))
-        tensor._external = True
+        tensor = shared_with(value.view(np.ndarray))
     tensor.name = name
     return tensor

@@ -9,8 +9,10 @@ import numpy as np
 from congeal.runtime import prims, tape, views
 from congeal.runtime.creation import cast, scalar
 from congeal.runtime.dtypes import FLOATS
+from congeal.runtime.modes import runs_at_once
+from congeal.runtime.placement import beside
 from congeal.runtime.reverse import traced
-from congeal.runtime.state import grad_mode, state, structure_changed
+from congeal.runtime.state import grad_mode, state, structure_changed, untraced
 from congeal.runtime.tensor import Tensor, method
 
 
@@ -21,6 +23,9 @@ def _get_stop_gradient(x: Tensor) -> bool:
 
 
 def _set_stop_gradient(x: Tensor, stop: bool) -> None:
+    if state.tracer is not None and runs_at_once(x):  # so that later programs see it too
+        with untraced():
+            _set_stop_gradient(x, stop)
     x, stop = x._local(), bool(stop)
     if stop == _get_stop_gradient(x):
         return
@@ -70,7 +75,7 @@ def accumulate_grad(x: Tensor, grad: Tensor, present: Tensor | None = None) -> N
     old, was_present = stored_grad(x)
     with grad_mode(False):
         if old is None:
-            set_grad(x, views.clone(grad), present)
+            set_grad(x, views.clone(beside(grad, x)), present)
         else:
             certain = present is None or was_present is None
             set_grad(x, views.assign(old, old + grad), None if certain else present | was_present)  # type: ignore[operator]
@@ -93,7 +98,7 @@ def seed_for(output: Tensor, grad: Tensor | None) -> Tensor:
     """The gradient that a backward pass starts from: ones, unless the caller gave one."""
     output._local()._read()
     if grad is None:
-        one = scalar(1, output.dtype)
+        one = beside(scalar(1, output.dtype), output)
         return prims.broadcast(one, shape=output.sizes) if output.ndim else one
     if not isinstance(grad, Tensor):
         raise TypeError(f"a gradient must be a Tensor or None, not {type(grad).__name__}")

@@ -7,20 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from congeal.runtime import dtypes, prims
-from congeal.runtime.creation import to_variable
+from congeal.runtime import dtypes, gpu, prims
+from congeal.runtime.creation import can_share, shared_with, to_tensor
 from congeal.runtime.errors import DataNeeded, StagingError
 from congeal.runtime.ir import Value
+from congeal.runtime.modes import at_once, in_static_mode
 from congeal.runtime.numbers import convert, number_from, require
-from congeal.runtime.places import CPUPlace
+from congeal.runtime.placement import array_on, device_of, on_host, place_of
+from congeal.runtime.places import CPU
 from congeal.runtime.state import state, structure_changed
 from congeal.runtime.tensor import Tensor, method, versions
 
 _TIES = {"_base", "_path", "_node", "_output_index", "_external", "_version", "_contiguous"}
-_TIES |= {"_anchor", "_follows_base", "_seal"}
+_TIES |= {"_anchor", "_follows_base", "_seal", "_start"}
+_TIES |= {"_is_pinned"}
+_DLPACK_CUDA = 2
 
 
 def _array(x: Tensor, what: str) -> np.ndarray:
+    return on_host(_data(x, what))
+
+
+def _data(x: Tensor, what: str) -> Any:
     if state.tracer is not None or type(x._data) is Value:
         raise DataNeeded(
             f"{what} needs a tensor's data, which does not exist until the program runs",
@@ -30,15 +38,19 @@ def _array(x: Tensor, what: str) -> np.ndarray:
 
 
 @method
+@at_once
 def numpy(x: Tensor) -> np.ndarray:
     """A copy of the data."""
     return np.array(_array(x, "`numpy()`"), order="C")
 
 
 @method
+@at_once
 def __array__(x: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
     if copy is False:
-        return np.asarray(_shared(x), dtype, copy=False)
+        if device_of(x._data) is not CPU:
+            raise ValueError("NumPy cannot share the memory of a tensor on a GPU")
+        return np.asarray(shared_memory(x), dtype, copy=False)
     return np.array(_array(x, "NumPy"), dtype, order="C")
 
 
@@ -51,6 +63,7 @@ def item(x: Tensor, *index: int) -> Any:
 
 
 @method
+@at_once
 def tolist(x: Tensor) -> Any:
     """The data as nested lists of Python numbers."""
     if state.tracer is not None:
@@ -67,6 +80,11 @@ def truth(x: Tensor) -> Any:
 
 @method
 def __bool__(x: Tensor) -> bool:
+    if in_static_mode():
+        raise StagingError(
+            "Python tests a tensor, whose value is not known until the program runs",
+            "use `static.nn.cond` or `static.nn.while_loop`",
+        )
     if state.tracer is not None:
         raise StagingError(
             "unconverted code tests a tensor, whose value is not known until the program runs",
@@ -105,7 +123,7 @@ def __repr__(x: Tensor) -> str:
     head += f", stop_gradient={x._stop_gradient}"
     if type(x._data) is Value:
         return f"{head}, name={x.name!r})"
-    array = x._read().astype(dtypes.accumulator(x.dtype), copy=False)
+    array = on_host(x._read()).astype(dtypes.accumulator(x.dtype), copy=False)
     return f"{head},\n       {np.array2string(array, separator=', ', prefix=' ' * 7)})"
 
 
@@ -116,12 +134,16 @@ def __format__(x: Tensor, spec: str) -> str:
     return format(number_from(x), spec) if spec or not x.ndim else repr(x)
 
 
-def _shared(x: Tensor) -> np.ndarray:
+def shared_memory(x: Tensor) -> Any:
     """The memory of `x`, which from now on is only ever changed in place."""
-    _array(x, "sharing memory")
+    _data(x, "sharing memory")
     base = x._root()
     if not base._external:
-        base._data, base._external = np.array(base._data, order="C"), True
+        is_on_gpu = gpu.is_array(base._data)
+        own = gpu.copy(base._data) if is_on_gpu else np.array(base._data, order="C")
+        if is_on_gpu:  # whoever shares it may use any stream
+            gpu.synchronize(gpu.device_of(own))
+        base._data, base._external, base._floats = own, True, False
         base._version = next(versions)
         structure_changed()
     window = base._data
@@ -132,17 +154,32 @@ def _shared(x: Tensor) -> np.ndarray:
 
 @method
 def __dlpack__(x: Tensor, **options: Any) -> Any:
-    return _shared(x).__dlpack__(**options)
+    return shared_memory(x).__dlpack__(**options)
 
 
 @method
 def __dlpack_device__(x: Tensor) -> tuple[int, int]:
-    return _array(x, "DLPack").__dlpack_device__()
+    return _data(x, "DLPack").__dlpack_device__()
 
 
 def from_dlpack(other: Any) -> Tensor:
     """A tensor that shares the memory of another library's array."""
-    return to_variable(np.from_dlpack(other))
+    kind, device = other.__dlpack_device__() if hasattr(other, "__dlpack_device__") else (None, 0)
+    if kind != _DLPACK_CUDA:
+        array = np.from_dlpack(other)
+        is_shared = can_share(array) and state.tracer is None
+        return shared_with(array) if is_shared else to_tensor(array, place=CPU)
+    gpu.start(device)
+    with gpu.on_device(device):
+        array = gpu.from_dlpack(other)
+    dtypes.as_dtype(array.dtype)
+    return shared_with(array)
+
+
+@method
+def __setstate__(x: Tensor, attributes: dict[str, Any]) -> None:
+    dtypes.as_dtype(attributes["_data"].dtype)  # this process may not have loaded it yet
+    vars(x).update(attributes)
 
 
 @method
@@ -154,6 +191,7 @@ def __getstate__(x: Tensor) -> dict[str, Any]:
 
 
 @method
+@at_once
 def __deepcopy__(x: Tensor, memo: dict[int, Any]) -> Tensor:
     if state.tracer is not None:
         twin = prims.detach(x)
@@ -162,7 +200,8 @@ def __deepcopy__(x: Tensor, memo: dict[int, Any]) -> Tensor:
     twin = memo[id(x)] = object.__new__(type(x))
     for name, value in __getstate__(x).items():
         vars(twin)[name] = value if name == "_data" else copy.deepcopy(value, memo)
+    twin._data = array_on(twin._data, device_of(x._data))
     return twin
 
 
-setattr(Tensor, "place", property(lambda x: CPUPlace(), doc="Where the data lives."))  # noqa: B010
+setattr(Tensor, "place", property(place_of, doc="Where the data lives."))  # noqa: B010

@@ -56,9 +56,11 @@ class Tensor:
     """An n-dimensional array that can carry a gradient. Make one with `to_tensor`."""
 
     # The defaults live on the class, so that making a tensor sets one attribute.
-    _data: Any  # an ndarray, never changed while anything else refers to it; or an ir.Value
+    _data: Any  # a NumPy or CuPy array, never changed while anything refers to it; or an ir.Value
     _version = 0  # of `_data`; for a view, the version of the base that `_data` shows
     _external = False  # the memory is shared with another library, so writes go through to it
+    _is_pinned = False  # the memory is page-locked, and also `_external`
+    _floats = False  # it moves to the device of the tensors that it meets; see `placement`
     _base: Tensor | None = None
     _path: tuple[Step, ...] = ()
     _contiguous = True  # whether reshaping this view gives a view

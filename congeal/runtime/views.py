@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from congeal.runtime import prims, tape
+from congeal.runtime import gpu, prims, tape
 from congeal.runtime.creation import cast
 from congeal.runtime.dtypes import FLOATS
 from congeal.runtime.errors import StagingError
 from congeal.runtime.numbers import as_size
+from congeal.runtime.placement import array_on, beside, device_of
 from congeal.runtime.primitive import Primitive
 from congeal.runtime.state import grad_mode, state, structure_changed
 from congeal.runtime.tensor import Step, Tensor, follow, versions
@@ -115,6 +116,8 @@ def write(base: Tensor, path: tuple[Step, ...], value: Tensor, tracked: bool = T
     """Give the part of `base` that `path` leads to a new value of the same type."""
     if value._base is not None:
         value._read()
+    if gpu.is_started:
+        value = beside(value, base)
     tracked = tracked and state.grad_enabled and base.dtype in FLOATS
     if tracked:
         _refuse_leaf(base)
@@ -123,6 +126,8 @@ def write(base: Tensor, path: tuple[Step, ...], value: Tensor, tracked: bool = T
         return
     with grad_mode(tracked):
         new = _replaced(base, path, value)
+        if tracked and new._stop_gradient:  # all is overwritten, but `base` must not become a leaf
+            new = prims.update_slice(base, new, starts=(0,) * base.ndim, steps=(1,) * base.ndim)
     if state.tracer is not None:
         state.tracer.before_write(base)
         if not tracked and not base._stop_gradient:
@@ -137,8 +142,10 @@ def write(base: Tensor, path: tuple[Step, ...], value: Tensor, tracked: bool = T
 
 def store(base: Tensor, data: Any) -> None:
     """Replace the value of a tensor that is no view, leaving its gradient state alone."""
+    if gpu.is_started and not base._floats and state.tracer is None:
+        data = array_on(data, device_of(base._data))
     if base._external:
-        np.copyto(base._data, data)
+        (gpu.write if gpu.is_array(data) else np.copyto)(base._data, data)
     else:
         base._data = data
     base._version = next(versions)
@@ -161,19 +168,26 @@ def owns_memory(base: Tensor) -> bool:
     """Whether nothing else can see the array of `base`, so that it may change in place."""
     owner = base._data.base  # a large result of a compiled program has a capsule for its block
     is_own = owner is None or (type(owner).__name__ == "PyCapsule" and not base._external)
-    return is_own and sys.getrefcount(base._data) <= 2 and base._data.flags.writeable
+    if not is_own or sys.getrefcount(base._data) > 2:
+        return False
+    return type(base._data) is not np.ndarray or base._data.flags.writeable
 
 
 def _write_memory(base: Tensor, path: tuple[Step, ...], value: Tensor) -> bool:
     """Change part of the array itself where nobody can tell, to avoid copying all of it."""
     if not path or not (base._external or owns_memory(base)):
         return False
+    if gpu.is_started and device_of(value._data) != device_of(base._data):
+        return False
     window = base._data
     for primitive, attrs in path:
         window = primitive.reference(window, **attrs)
     if not np.may_share_memory(window, base._data):  # a reshape had to copy
         return False
-    window[...] = value._data
+    if gpu.is_started and gpu.is_array(window):
+        gpu.write(window, value._data)
+    else:
+        window[...] = value._data
     base._version = next(versions)
     tape.break_seal(base)
     return True

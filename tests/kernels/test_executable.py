@@ -74,8 +74,6 @@ def test_kernel_source_is_one_valid_module():
     source = kernels.kernel_source(layer_program(), "cpu")
     llvm.parse_assembly(source).verify()
     assert "fmuladd" in source
-    with pytest.raises(NotImplementedError):
-        kernels.kernel_source(layer_program(), "cuda")
     with pytest.raises(ValueError, match="target"):
         kernels.kernel_source(layer_program(), "tpu")
 

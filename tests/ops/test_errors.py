@@ -57,7 +57,6 @@ CASES = [  # each function gets a [2, 3] tensor of ones
     (lambda x: x.cast("int32").add_(0.5), TypeError, "float32 result cannot be written"),
     (lambda x: x.clone().set_value(x[:1]) or x, ValueError, "set_value: a tensor of shape [2, 3]"),
     (lambda x: cg.sum([1, 2]), TypeError, "sum: expected a Tensor, not list"),
-    (lambda x: cg.zeros([1], pin_memory=True), NotImplementedError, "pinned memory"),
 ]
 # fmt: on
 ONES = np.ones((2, 3), "float32")

@@ -1,0 +1,143 @@
+"""Compiles a Program for a GPU, and runs it there."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from congeal.kernels.cuda import attention, modules, products, scattering
+from congeal.kernels.cuda.nests import render_loops
+from congeal.kernels.cuda.philox import render_random
+from congeal.kernels.cuda.scalars import (
+    Scalars,
+    device_variables,
+    gather_into_kernels,
+    render_scalars,
+)
+from congeal.kernels.cuda.sorting import render_sort
+from congeal.kernels.cuda.walker import Walker
+from congeal.kernels.cuda.workspace import Workspace
+from congeal.kernels.cuda.writer import Rendered, Writer
+from congeal.kernels.expressions import Buffer
+from congeal.kernels.loops import Kernel, Loops, Random, Sort
+from congeal.kernels.lowering import lower_program, wrong_input
+from congeal.kernels.plan import Allocate, Launch, Plan
+from congeal.runtime import gpu, prims
+from congeal.runtime.ir import Program
+from congeal.runtime.placement import array_on
+from congeal.runtime.places import CUDAPlace
+
+_RULES: dict[Any, Any] = {
+    prims.matmul: products.matmul,
+    prims.conv2d: products.conv2d,
+    prims.scatter: scattering.scatter,
+    prims.nonzero: scattering.nonzero,
+    prims.fold: scattering.fold,
+    attention.FUSED: attention.lower_attention,
+}
+_RENDERERS: dict[type[Kernel], Callable[[Any, Writer], Rendered]] = {
+    Loops: render_loops,
+    Sort: render_sort,
+    Random: render_random,
+    Scalars: render_scalars,
+    scattering.Scatter: scattering.render_scatter,
+    attention.Attention: attention.render_attention,
+}
+_MOST_IDLE = 4  # workspaces of a program
+
+
+def _overwriting(plan: Plan) -> set[Buffer]:
+    """The outputs that may lie over an input: where one thread both reads and writes an element."""
+    kernels = [step.kernel for step in plan.steps if isinstance(step, Launch)]
+    pointwise = {b for k in kernels if isinstance(k, Loops) and not k.inner for b in k.writes}
+    allowed = {s.buffer for s in plan.steps if isinstance(s, Allocate) and s.over is not None}
+    return allowed & pointwise
+
+
+class Translation:
+    """An optimised program, which this changes, as CUDA C and Python. It needs no GPU."""
+
+    def __init__(self, program: Program) -> None:
+        attention.fuse_attention(program)
+        self.plan = plan = lower_program(program, None, _RULES)
+        self._on_device = device_variables(plan)
+        gather_into_kernels(plan, self._on_device)
+        self.texts: dict[str, int] = {}
+        self.walker = Walker(plan, self._on_device, _overwriting(plan), self._render)
+
+    def _render(self, kernel: Kernel) -> tuple[int, Rendered]:
+        rendered = _RENDERERS[type(kernel)](kernel, Writer(kernel, self._on_device))
+        return self.texts.setdefault(rendered.text, len(self.texts)), rendered
+
+
+def source_for_cuda(program: Program) -> str:
+    """The kernels of a program as one CUDA C file. Matrix products are cuBLAS's, and not in it."""
+    return modules.file_of(Translation(program).texts)
+
+
+class CudaProgram:
+    """Runs on the current stream of a device. Inputs from anywhere else are copied there.
+
+    Unless it `keeps_memory`, each call gives all its intermediates back to CuPy's pool.
+    """
+
+    def __init__(self, program: Program, place: CUDAPlace, keeps_memory: bool = True) -> None:
+        translation = Translation(program)
+        self._plan, self._place, self._keeps_memory = translation.plan, place, keeps_memory
+        with gpu.on_device(place.index):
+            kernels = modules.load(list(translation.texts), place.index)
+        namespace = dict(translation.walker.namespace, kernels=kernels)
+        exec(compile(translation.walker.source, "<congeal plan>", "exec"), namespace)
+        self._prepare, self._main = namespace["prepare"], namespace["main"]
+        self._idle: dict[int, Workspace] = {}  # by stream
+
+    def run(self, *arrays: Any) -> tuple[Any, ...]:
+        """See `Executable`."""
+        return self._run(arrays, False)
+
+    def run_in_place(self, *arrays: Any) -> tuple[Any, ...]:
+        """See `Executable`."""
+        return self._run(arrays, True)
+
+    def _plain(self, given: tuple[Any, ...]) -> list[Any]:
+        """Row-major arrays on the device. The plan checks the sizes that are dynamic."""
+        if len(given) != len(self._plan.inputs):
+            raise ValueError(f"the program takes {len(self._plan.inputs)} arrays, not {len(given)}")
+        arrays = []
+        for array, wanted in zip(given, self._plan.inputs, strict=True):
+            if array.dtype != wanted.dtype or (
+                array.shape != wanted.shape and not _fits(array.shape, wanted.shape)
+            ):
+                raise wrong_input(wanted, array.dtype, array.shape)
+            array = array_on(array, self._place)
+            arrays.append(array if array.flags.c_contiguous else gpu.copy(array))
+        return arrays
+
+    def _run(self, given: tuple[Any, ...], in_place: bool) -> tuple[Any, ...]:
+        plan, device = self._plan, self._place.index
+        with gpu.on_device(device):
+            arrays, stream = self._plain(given), gpu.current_stream().ptr
+            # After a failure the workspace is not put back, so nothing in it needs repair.
+            work = self._idle.pop(stream, None) or Workspace(device, stream)
+            if work.constants is None:
+                work.constants = [gpu.upload(array) for array in plan.constants]
+            memory = [*map(gpu.address_of, arrays)], [*map(gpu.address_of, work.constants)]
+            watched = [given[position] for position in plan.watched]
+            if work.watched is None or not all(map(operator.is_, watched, work.watched)):
+                for block in work.derived.values():
+                    work.release(block)
+                self._prepare(work, *memory, work.derived)
+                work.watched = watched  # while it is held, nothing changes it in place
+            results = self._main(work, *memory, work.derived, arrays, in_place)
+            work.finish()
+        if self._keeps_memory:
+            self._idle[stream] = work
+            for old in list(self._idle)[:-_MOST_IDLE]:
+                self._idle.pop(old, None)
+        return results
+
+
+def _fits(shape: tuple[int, ...], wanted: tuple[Any, ...]) -> bool:
+    pairs = zip(shape, wanted, strict=False)
+    return len(shape) == len(wanted) and all(a == b or not isinstance(b, int) for a, b in pairs)

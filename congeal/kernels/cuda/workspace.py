@@ -1,0 +1,198 @@
+"""What a program keeps for one stream: memory, a queue of launches, and graphs of earlier queues.
+
+Launches wait in the queue until the host needs a result or the call ends. A queue that is equal to
+an earlier one, in every address and size, is replayed as a CUDA graph; so a graph is never stale.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from congeal.kernels.cuda.blas import Blas
+from congeal.runtime import gpu
+from congeal.runtime.dtypes import DType
+from congeal.runtime.errors import Location, locate
+
+_LONGEST_QUEUE = 512
+_SHORTEST_GRAPH = 3
+_MOST_GRAPHS = 256
+_MOST_REMEMBERED = 16 * _MOST_GRAPHS
+_MOST_HANDLES = 16
+_UNIT = 512
+
+# Queues go to the device one at a time, since those of one stream share its cuBLAS handle.
+_lock = threading.Lock()
+_handles: dict[tuple[int, int], Blas] = {}
+
+
+def _blas_for(device: int, stream: int) -> Blas:
+    with _lock:
+        if (device, stream) not in _handles:
+            if len(_handles) >= _MOST_HANDLES:
+                del _handles[next(iter(_handles))]
+            _handles[device, stream] = Blas()
+        return _handles[device, stream]
+
+
+def _copy_rows(_: None, __: None, arguments: tuple[int, ...]) -> None:
+    gpu.copy_rows(*arguments)
+
+
+def _clear(_: None, __: None, arguments: tuple[int, ...]) -> None:
+    gpu.clear_bytes(*arguments)
+
+
+class Block:
+    """Device memory, with a count of the buffers that refer to it."""
+
+    __slots__ = ("address", "count", "memory", "size")
+
+    def __init__(self, size: int) -> None:
+        self.memory = gpu.allocate(size)
+        self.address, self.size, self.count = self.memory.ptr, size, 0
+
+
+class Workspace:
+    """Serves one call at a time."""
+
+    def __init__(self, device: int, stream: int) -> None:
+        self._owner = device, stream
+        self._queue: list[tuple[Callable[..., None], Any, Any, tuple[int, ...]]] = []
+        self._free: dict[int, list[Block]] = {}  # by size: released in this call
+        self._spare: dict[int, list[Block]] = {}  # and left by the last one
+        self._graphs: dict[Any, Any] = {}
+        self._seen: set[int] = set()
+        self._blas: Blas | None = None
+        self._replays = os.environ.get("CONGEAL_CUDA_GRAPHS") != "0"
+        # What the program keeps here from call to call.
+        self.constants: list[Any] | None = None
+        self.derived: dict[int, Block] = {}
+        self.watched: list[Any] | None = None
+
+    def queue(self, function: Callable[..., None], grid: Any, block: Any, given: Any) -> None:
+        """Launch a kernel, sooner or later."""
+        self._queue.append((function, grid, block, given))
+        if len(self._queue) >= _LONGEST_QUEUE:
+            self.flush()
+
+    def flush(self) -> None:
+        """Hand the queue to the device."""
+        launches = tuple(self._queue)
+        self._queue.clear()
+
+        def launch_all() -> None:
+            for function, grid, block, arguments in launches:
+                function(grid, block, arguments)
+
+        with _lock:
+            if not self._replays or len(launches) < _SHORTEST_GRAPH:
+                return launch_all()
+            graph = self._graphs.get(launches)
+            if graph is None:
+                if (key := hash(launches)) not in self._seen or len(self._graphs) >= _MOST_GRAPHS:
+                    if len(self._seen) >= _MOST_REMEMBERED:  # the work has moved on
+                        self._seen, self._graphs = set(), {}
+                    self._seen.add(key)
+                    return launch_all()
+                graph = self._graphs[launches] = gpu.capture(launch_all)
+            graph.launch(gpu.current_stream())
+
+    def finish(self) -> None:
+        """End a call. The next one gets the same addresses if it asks for the same sizes."""
+        self.flush()
+        self._spare, self._free = self._free, {}
+        for blocks in self._spare.values():
+            blocks.sort(key=lambda block: block.address)
+
+    def allocate(self, size: int, at: Location | None = None, is_result: bool = False) -> Block:
+        """Memory with one reference. That of a result is new, since it never comes back."""
+        step = _UNIT if is_result else max(_UNIT, 1 << max(size.bit_length() - 3, 0))
+        size = max(-(-size // step), 1) * step
+        reusable = None if is_result else self._free.get(size) or self._spare.get(size)
+        block = reusable.pop() if reusable else self._new_block(size, at)
+        block.count = 1
+        return block
+
+    def _new_block(self, size: int, at: Location | None) -> Block:
+        try:
+            return Block(size)
+        except MemoryError:
+            self.flush()  # so that nothing still waits to use what is given back
+            self._free, self._spare = {}, {}
+        try:
+            return Block(size)
+        except MemoryError as error:
+            raise locate(MemoryError(f"the GPU ran out of memory: {error}"), at) from None
+
+    def release(self, block: Block | None) -> None:
+        """Drop a reference. Later launches run after the queued ones, so they may reuse it."""
+        if block is not None:
+            block.count -= 1
+            if not block.count:
+                self._free.setdefault(block.size, []).append(block)
+
+    def reserve(
+        self, address: int, block: Block | None, lengths: tuple[int, ...], at: Location | None
+    ) -> tuple[int, Block, int]:
+        """What the step `Reserve` does, in bytes. Gives the address, the block and the pitch."""
+        rows, pitch, used, needed = lengths
+        if block is not None and block.count == 1:
+            kept = needed if rows <= 1 else pitch
+            if (
+                kept >= needed
+                and address + (rows - 1) * kept + needed <= block.address + block.size
+            ):
+                return address, block, kept
+        new_pitch = needed * 2 if needed > used else needed
+        new = self.allocate(rows * new_pitch, at)
+        self.queue(_copy_rows, None, None, (new.address, new_pitch, address, pitch, used, rows))
+        self.release(block)
+        return new.address, new, new_pitch
+
+    def result(
+        self, address: int, block: Block | None, dtype: DType, shape: tuple[int, ...]
+    ) -> Any:
+        """An array that owns its memory: the block if that is unshared and not much larger."""
+        size = math.prod(shape) * dtype.itemsize
+        if block is None or block.count > 1 or block.size > 4 * size + _UNIT or not size:
+            own = self.allocate(size, is_result=True)
+            if size:
+                self.queue(_copy_rows, None, None, (own.address, size, address, size, size, 1))
+            self.release(block)
+            address, block = own.address, own
+        return gpu.array_over(block.memory, address - block.address, dtype, shape)
+
+    def multiply(self, dtype: DType, sizes: tuple[int, ...], places: tuple[int, ...]) -> None:
+        """Queue a `Gemm`; the arguments are those of `Blas.multiply`."""
+        batch, rows, columns, depth = sizes
+        if not (count := batch * rows * columns):
+            return
+        if not depth:
+            return self.queue(_clear, None, None, (places[-1], count * dtype.itemsize))
+        if max(*sizes, places[1], places[5]) >= 2**31:
+            raise ValueError("matmul: on a GPU, each side of a matrix must be below 2**31")
+        self._blas = self._blas or _blas_for(*self._owner)
+        self.queue(self._blas.multiply, dtype, sizes, places)
+
+    def read(self, address: int, dtype: DType, count: int) -> np.ndarray:
+        """Wait for the device, and copy elements from it."""
+        self.flush()
+        array = np.empty(count, dtype)
+        gpu.copy_bytes(gpu.address_of(array), address, array.nbytes)
+        gpu.current_stream().synchronize()
+        return array
+
+    def holding(self, array: np.ndarray, at: Location | None) -> Block:
+        """New memory with the elements of an array."""
+        array = np.array(array, order="C")
+        block = self.allocate(array.nbytes, at)
+        self.flush()
+        gpu.copy_bytes(block.address, gpu.address_of(array), array.nbytes)
+        gpu.current_stream().synchronize()
+        return block

@@ -1,0 +1,43 @@
+"""What the library needs to know of static mode, in which a tracer stays on between statements."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, cast
+
+from congeal.runtime.ir import Value
+from congeal.runtime.state import state, untraced
+from congeal.runtime.tensor import Function, Tensor
+
+
+def in_static_mode() -> bool:
+    """Whether operations are being added to a program that is built by hand."""
+    return state.tracer is not None and state.tracer.is_static
+
+
+def runs_at_once(*arguments: Any) -> bool:
+    """Whether this is static mode, and none of the arguments is a variable of a program."""
+    return in_static_mode() and not any(
+        isinstance(x, Tensor) and type(x._data) is Value for x in arguments
+    )
+
+
+def at_once(function: Function) -> Function:
+    """In static mode, run `function` now, and not with each run, unless it is given a variable."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if state.tracer is None or not runs_at_once(*args, *kwargs.values()):
+            return function(*args, **kwargs)
+        with untraced():
+            return function(*args, **kwargs)
+
+    return cast(Function, wrapper)
+
+
+def by_mode(training: Any, train: Callable[[], Tensor], test: Callable[[], Tensor]) -> Tensor:
+    """`train()` or `test()`. A static program keeps both, for `clone(for_test=True)`."""
+    if not training:
+        return test()
+    return train() if state.tracer is None else state.tracer.train_or_test(train, test)
