@@ -11,6 +11,7 @@ from congeal.runtime import dtypes, gpu, prims
 from congeal.runtime.dtypes import DType
 from congeal.runtime.errors import StagingError
 from congeal.runtime.modes import in_static_mode
+from congeal.runtime.memory import aligned_copy
 from congeal.runtime.numbers import Number, arithmetic, kind_of, require
 from congeal.runtime.placement import placed
 from congeal.runtime.places import CPU, as_place
@@ -111,7 +112,7 @@ def _build(data: Any, dtype: DType | None) -> Tensor:
     if isinstance(data, (list, tuple)) and _holds_tensors(data):
         dtype = dtype or result_dtype([_as_operand(x) for x in _leaves(data)])
         return stack([_build(item, dtype) for item in data])
-    array = np.array(data, order="C")
+    array = np.asarray(data)
     if array.dtype.kind in "OUSMmc":
         raise TypeError(
             f"cannot make a tensor from {type(data).__name__} data of dtype {array.dtype}"
@@ -122,7 +123,7 @@ def _build(data: Any, dtype: DType | None) -> Tensor:
     dtype = dtypes.as_dtype(dtype)
     if array.dtype != dtype:
         array = np.asarray(state.quiet.run(prims.cast.reference, array, dtype))
-    return constant(array)
+    return constant(aligned_copy(array))
 
 
 def _leaves(data: Any) -> list[Any]:

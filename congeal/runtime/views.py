@@ -166,8 +166,10 @@ def _replaced(whole: Tensor, path: tuple[Step, ...], part: Tensor) -> Tensor:
 
 def owns_memory(base: Tensor) -> bool:
     """Whether nothing else can see the array of `base`, so that it may change in place."""
-    owner = base._data.base  # a large result of a compiled program has a capsule for its block
-    is_own = owner is None or (type(owner).__name__ == "PyCapsule" and not base._external)
+    owner = base._data.base  # that of a compiled program's result, or of an aligned array
+    is_own = owner is None or (
+        type(owner).__name__ in ("PyCapsule", "Allocation") and not base._external
+    )
     if not is_own or sys.getrefcount(base._data) > 2:
         return False
     return type(base._data) is not np.ndarray or base._data.flags.writeable

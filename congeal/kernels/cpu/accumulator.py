@@ -41,7 +41,9 @@ class Accumulator:
         if self.is_float_sum and element.op == "multiply":
             after = site.f.intrinsic("fmuladd", *map(site.value, element.args), before)
         else:
-            after = compute(self.how, self.expr.dtype, before, site.value(element))
+            after = compute(
+                self.how, self.expr.dtype, site.value(element).splat(before.lanes), before
+            )
         self.running.value = after = site.mask.select(after, before) if site.mask else after
         return after
 

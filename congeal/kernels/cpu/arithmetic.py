@@ -50,6 +50,12 @@ def compute(name: str, dtype: DType, *args: Value) -> Value:
     if name in _PLAIN:
         result = _PLAIN[name](*operands)
     elif dtype in FLOATS:
+        if (
+            name in ("maximum", "minimum")
+            and args[0].lanes > args[1].lanes
+            and args[1].text[0] == "%"
+        ):
+            operands.reverse()  # the test for NaN then falls on the scalar, outside the loop
         result = _on_floats(name, *operands, is_constant=args[-1].text[0] != "%")
     else:
         result = _on_integers(name, is_unsigned(dtype), *operands)
@@ -71,7 +77,10 @@ def _on_floats(name: str, x: Value, *rest: Value, is_constant: bool) -> Value:
             wins = x.compare("ugt" if name == "maximum" else "ult", y)
             if is_constant:  # LLVM then folds the test for NaN away
                 return (wins & y.eq(y)).select(x, y)
-            return x.ne(x).select(x, (x > y if name == "maximum" else x < y).select(x, y))
+            # The instruction passes on a NaN in `y`; setting every bit makes one for `x`.
+            integer = f"i{BITS[x.element]}"
+            best = (x > y if name == "maximum" else x < y).select(x, y).convert("bitcast", integer)
+            return (best | x.ne(x).convert("sext", integer)).convert("bitcast", x.element)
         case "sign":
             return (x > 0).select(1, (x < 0).select(-1, x + 0.0))
         case "sigmoid":

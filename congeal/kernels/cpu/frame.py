@@ -66,15 +66,32 @@ class KernelFrame:
         yield site
 
     @contextmanager
-    def units(self, site: Site) -> Iterator[list[Int]]:
-        """Loop over this thread's units, giving each one's place in the grid."""
+    def units(self, site: Site, alternates: bool = False) -> Iterator[list[Int]]:
+        """Loop over this thread's units, giving each one's place in the grid.
+
+        If it `alternates`, every other launch that does all of them goes backwards, and so starts
+        with the data that the launch before has left in the cache.
+        """
         bounds = (0, 1) if _total(self._counts) == 1 else site.f.params[1:]
+        total = _total(self._counts)
+        is_backwards = self._turn(site.f, total) if alternates else None
         with site.f.loop(*bounds) as unit:
+            if is_backwards is not None:
+                unit = is_backwards.select(total - 1 - unit, unit)
             place: list[Int] = []
             for count in self._counts[:0:-1]:
                 place.append(0 if count == 1 else unit % count)
                 unit = unit // count
             yield [unit, *reversed(place)] if self._counts else []
+
+    def _turn(self, f: Function, total: Int) -> Value:
+        self.module.declarations["turn"] = "@turn = internal global i64 0"
+        turn, (start, stop) = f.address_of("turn"), f.params[1:]
+        is_whole, is_odd = (stop - start).eq(total), f.cell(0)
+        with f.when(is_whole):
+            is_odd.value = f.emit("i64", 1, f"load atomic i64, {turn} monotonic, align 8")
+            f.line(f"store atomic {is_odd.value ^ 1}, {turn} monotonic, align 8")
+        return is_odd.value.ne(0)
 
 
 def _total(counts: Sequence[Int]) -> Any:

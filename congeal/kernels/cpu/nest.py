@@ -14,6 +14,7 @@ from congeal.kernels.cpu.accumulator import Accumulator
 from congeal.kernels.cpu.builder import Int, Value
 from congeal.kernels.cpu.formats import register_type
 from congeal.kernels.cpu.frame import KernelFrame, blocks
+from congeal.kernels.cpu.jamming import jammed, rows_at_once
 from congeal.kernels.cpu.schedule import Schedule, cost_of
 from congeal.kernels.cpu.site import Site
 from congeal.kernels.cpu.transposing import across_tile
@@ -60,7 +61,11 @@ class _Nest:
         self.kernel, self.frame, self.split = kernel, frame, len(kernel.outer)
         self.schedule = Schedule(kernel, frame.machine)
         self.axis, self.lanes = self.schedule.axis, self.schedule.lanes
-        self.passes = _passes(kernel)
+        self.jam = rows_at_once(kernel, self.schedule)
+        if self.jam > 1:
+            self.kernel = jammed(kernel, self.jam)
+            self.lanes = min(self.lanes, 2 * frame.machine.lanes(kernel.stores[0].value.dtype))
+        self.passes = _passes(self.kernel)
         self.kept: dict[Expr, Value] = {}  # where the stack holds a value for the whole row
 
     def _is_even(self, length: Size) -> bool:
@@ -75,12 +80,16 @@ class _Nest:
             spans = {axis: self.lanes if kernel.inner else _UNIT}
 
         def grid(site: Site) -> list[Int]:
-            return [blocks(site.size(n), spans.get(a, 1)) for a, n in enumerate(kernel.outer)]
+            steps = {self.split - 1: self.jam} | spans
+            return [blocks(site.size(n), steps.get(a, 1)) for a, n in enumerate(kernel.outer)]
 
         per_cycle = 2 * min(self.lanes, self.frame.machine.lanes(float32))
         with self.frame.body(grid, product(kernel.shape) * self.schedule.cost, per_cycle) as top:
             top.hoist(kernel.exprs)
-            with self.frame.units(top) as place:
+            with self.frame.units(top, alternates=self.jam > 1) as place:
+                if self.jam > 1:
+                    last = top.size(kernel.outer[-1]) - self.jam
+                    place[-1] = top.f.smaller(place[-1] * self.jam, last)
                 site = top.at({a: position for a, position in enumerate(place) if a not in spans})
                 site.hoist(kernel.exprs)
                 bounds = {}

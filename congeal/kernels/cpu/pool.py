@@ -14,11 +14,11 @@ from congeal.kernels.threads import MAX_THREADS
 
 # The words of the pool's state. What different threads write lies 128 bytes apart.
 _LINE = 16
-_BUSY, _STARTED, _FINISHED, _SLEEPERS = 0, 1, _LINE, 2 * _LINE
+_BUSY, _STARTED, _LAST_BODY, _FINISHED, _SLEEPERS = 0, 1, 2, _LINE, 2 * _LINE
 _MUTEX, _CONDITION, _SEATS = 3 * _LINE, 4 * _LINE, 5 * _LINE
 _WORDS = _SEATS + MAX_THREADS * _LINE
 # The words of a seat. The ticket holds the next chunk in its low half, and the end in its high.
-_TICKET, _BODY, _OPERANDS, _UNITS, _CHUNKS, _PARTS = range(6)
+_TICKET, _BODY, _OPERANDS, _UNITS, _CHUNKS, _PARTS, _MIRROR = range(7)
 
 _CHUNKS_PER_THREAD = 8
 _SPINS_PER_YIELD = 256
@@ -85,6 +85,8 @@ def _drain(f: Function) -> None:
                 seat.load("i64", _UNITS),
                 seat.load("i64", _CHUNKS),
             )
+            mirror = seat.load("i64", _MIRROR)
+            chunk = mirror.eq(0).select(chunk, mirror - chunk)
             bounds = chunk * units // chunks, (chunk + 1) * units // chunks
             f.call("void", seat.load("ptr", _BODY), seat.load("ptr", _OPERANDS), *bounds)
             done.value += 1
@@ -149,10 +151,14 @@ def _parallel(f: Function, machine: Machine) -> None:
     worthwhile = f.larger(cycles // PARALLEL_CYCLES, parts)
     chunks = f.smaller(f.smaller(parts * _CHUNKS_PER_THREAD, units), worthwhile) // parts * parts
     _publish(pool.at(_FINISHED), 0)
+    # A kernel that runs again at once goes the other way, to meet first what is still cached.
+    is_backwards = pool.load("i64", _LAST_BODY).eq(identity := body.convert("ptrtoint", "i64"))
+    pool.store(is_backwards.select(0, identity), _LAST_BODY)
     with f.loop(0, parts) as turn:
         number = parts - 1 - turn
         seat, share = _seat(f, number), chunks // parts
-        for word, value in enumerate((body, operands, units, chunks, parts), _BODY):
+        mirror = is_backwards.select((2 * number + 1) * share - 1, 0)
+        for word, value in enumerate((body, operands, units, chunks, parts, mirror), _BODY):
             seat.store(value, word)
         _publish(seat.at(_TICKET), number * share | (number + 1) * share << 32)
     left_out = f.larger(pool.load("i64", _STARTED) + 1 - allowed, 0)

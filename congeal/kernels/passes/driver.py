@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import compress
 from typing import Any
 
-from congeal.kernels.passes import branches, loops
+from congeal.kernels.passes import batching, branches, loops
 from congeal.kernels.passes.rewriting import Rewriter
 from congeal.runtime import prims
 from congeal.runtime.folding import FoldingReplay
@@ -93,6 +93,7 @@ class _Optimizer(FoldingReplay):
         values, sizes = loops.unchanging(body, initial)
         if not values and not sizes:
             loops.hoist_invariants(body, self.tracer.blocks[-1])
+            batching.batch_projections(body, self.tracer)
             return self.tracer.emit(prims.while_, flag, *initial, regions=[body])
         # Simplify the body again, now as a source in which those are known.
         self.values.update(values)

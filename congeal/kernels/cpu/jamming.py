@@ -1,0 +1,43 @@
+"""Sums several rows in one loop, so that they share the loads of a common vector."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from congeal.kernels import expressions as ex
+from congeal.kernels.cpu.schedule import Schedule
+from congeal.kernels.layouts import reindex
+from congeal.kernels.loops import Loops, Store
+
+_ROWS = 4
+_LIGHT = 12  # instructions for each row, beyond which the loads no longer set the pace
+
+
+def rows_at_once(kernel: Loops, schedule: Schedule) -> int:
+    """How many neighbouring rows one pass should take: more than 1 for a matrix times a vector."""
+    rows = kernel.outer[-1] if kernel.outer else 1
+    if not schedule.is_inner or kernel.ordered or schedule.cost > _LIGHT:
+        return 1
+    if not isinstance(rows, int) or rows < 4 * _ROWS or not all(s.per_row for s in kernel.stores):
+        return 1
+    split = len(kernel.outer)
+    loads = [part for part in kernel.parts if part.op == "load" and part.axes]
+    shares = any(not load.axes >> (split - 1) & 1 for load in loads)
+    # The last group overlaps the one before it, so it must not read what that one has written.
+    can_overlap = all(load.axes >> split for load in loads) and not any(
+        s.adds for s in kernel.stores
+    )
+    return _ROWS if shares and (rows % _ROWS == 0 or can_overlap) else 1
+
+
+def jammed(kernel: Loops, count: int) -> Loops:
+    """A kernel that does, at each position of the last outer axis, that row and the next ones."""
+    axis, rank = len(kernel.outer) - 1, len(kernel.shape)
+
+    def stores_of(row: int) -> tuple[Store, ...]:
+        def moved(expr: ex.Expr) -> ex.Expr:
+            return reindex(expr, rank, lambda at, by: (at + row * by[axis], by))
+
+        return kernel.rewritten(moved).stores
+
+    return replace(kernel, stores=tuple(store for row in range(count) for store in stores_of(row)))
