@@ -9,7 +9,10 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from congeal.kernels.cpu.tiling import choose_tiling
+from congeal.kernels.winograd import Problem, Tiling
 from congeal.runtime.dtypes import DType
+from congeal.runtime.sizes import Size, Sizes
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class Machine:
     def panel_width(self, dtype: DType) -> int:
         """The columns of a register tile: six rows of them leave a few registers for operands."""
         return self.lanes(dtype) * self.registers // 8
+
+    def winograd_tiling(self, problem: Problem, batch: Size, count: Sizes) -> Tiling | None:
+        """The cheapest tiling of a convolution, or None if a plain product is about as good."""
+        return choose_tiling(self, problem, batch, count)
 
 
 _X86 = "x86_64-unknown-linux-gnu"

@@ -23,17 +23,22 @@ from congeal.kernels.cpu.product import render_product
 from congeal.kernels.cpu.profiling import run_timed
 from congeal.kernels.cpu.records import Table
 from congeal.kernels.cpu.sorting import render_sort
+from congeal.kernels.cpu.spectra import render_spectra
 from congeal.kernels.cpu.support import support
+from congeal.kernels.cpu.winograd import render_winograd
 from congeal.kernels.layouts import is_below
 from congeal.kernels.loops import Kernel, Loops, Product, Random, Sort
 from congeal.kernels.lowering import lower_program
 from congeal.kernels.plan import Call, Launch, Plan, While, every_step
+from congeal.kernels.winograd import Spectra, Winograd
 from congeal.runtime.ir import Program
 from congeal.runtime.sizes import product
 
 RENDERERS: dict[type[Kernel], Callable[[Any, KernelFrame], None]] = {
     Loops: render_loops,
     Product: render_product,
+    Spectra: render_spectra,
+    Winograd: render_winograd,
     Sort: render_sort,
     Random: render_random,
 }
@@ -66,7 +71,9 @@ def modules_of(program: Program, machine: Machine) -> list[str]:
 def source_for_cpu(program: Program) -> str:
     """All of a program's LLVM IR as one module, in which the kernels have their numbers."""
     plan, *kernels = modules_of(program, current_machine())
-    renamed = [re.sub(r"@(kernel|body)\b", rf"@\g<1>{n}", text) for n, text in enumerate(kernels)]
+    renamed = [
+        re.sub(r"@(kernel|body|turn)\b", rf"@\g<1>{n}", text) for n, text in enumerate(kernels)
+    ]
     lines = "\n".join([plan, *renamed]).splitlines()
     declarations = dict.fromkeys(line for line in lines if line.startswith("declare "))
     return "\n".join([*(line for line in lines if line not in declarations), "", *declarations])

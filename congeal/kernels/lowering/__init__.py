@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NoReturn
 
@@ -11,8 +11,8 @@ from congeal.kernels.expressions import Buffer
 from congeal.kernels.fusion import fuse
 from congeal.kernels.hoisting import hoist_from_loops, set_aside_steady_work
 from congeal.kernels.layouts import Lazy
-from congeal.kernels.lowering import conditions, control, effects, products  # noqa: F401
-from congeal.kernels.lowering.context import Lowering, Target
+from congeal.kernels.lowering import conditions, control, convolution, effects, elements  # noqa: F401
+from congeal.kernels.lowering.context import Lowering
 from congeal.kernels.memory import plan_memory
 from congeal.kernels.overwriting import plan_overwrites
 from congeal.kernels.plan import Assign, Output, Plan, Share
@@ -23,9 +23,13 @@ from congeal.runtime.sizes import Size, Sizes, product
 __all__ = ["lower_program", "wrong_input"]
 
 
-def lower_program(program: Program, target: Target) -> Plan:
-    """The plan for `program`, fused and with its memory laid out."""
-    lower = Lowering(program, target)
+def lower_program(program: Program, target: Any, rules: Mapping[Any, Any] | None = None) -> Plan:
+    """The plan for `program`, fused and with its memory laid out.
+
+    `rules` replace those of some primitives. `target` is the `Target` that the ordinary rules for
+    products ask, so a back end that replaces them needs none.
+    """
+    lower = Lowering(program, target, rules or {})
     _bind_inputs(lower, program)
     for result in [lower.dense(result) for result in lower.block(program.body)]:
         buffer = lower.buffer(result.buffer.dtype, result.size, "shared")
@@ -33,9 +37,10 @@ def lower_program(program: Program, target: Target) -> Plan:
         lower.plan.outputs.append(Output(buffer, result.shape))
     set_aside_steady_work(lower.plan, lower.steady)
     hoist_from_loops(lower.plan)
-    fuse(lower.plan)
-    plan_memory(lower.plan)
-    if program.updates:
+    if program.switches.fuse:
+        fuse(lower.plan)
+    plan_memory(lower.plan, program.switches)
+    if program.updates and program.switches.enable_inplace:
         plan_overwrites(lower.plan, program.updates)
     return lower.plan
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -133,22 +132,6 @@ def _pad(lower: Lowering, x: Lazy, before: Sizes, after: Sizes, fill: Any) -> La
     with np.errstate(all="ignore"):
         value = np.full((), fill, x.expr.dtype)
     return x.padded(before, after, ex.constant(value, value.dtype))
-
-
-def sliding(x: Lazy, kernel: Sizes, stride: Sizes, dilation: Sizes, count: Sizes) -> Lazy:
-    """The `windows` of a tensor."""
-
-    def change(offset: Size, strides: Sizes) -> tuple[Size, Iterable[Size]]:
-        steps = zip(strides[-2:] * 2, stride + dilation, strict=True)
-        return offset, (*strides[:-2], *(a * b for a, b in steps))
-
-    return x.mapped((*x.shape[:-2], *count, *kernel), change)
-
-
-@lowers(prims.windows)
-def _windows(lower: Lowering, x: Lazy, **attrs: Sizes) -> Lazy:
-    lower.require(conditions.windows_fit(x.shape[-2:], **attrs))
-    return sliding(lower.reusable(x), **attrs)
 
 
 @lowers(prims.custom_gradient)

@@ -1,15 +1,13 @@
-"""Rules for `matmul` and `conv2d`, which are both a sum of products over some depth axes."""
+"""The rule for `matmul`, and the sum of products over some depth axes that `conv2d` shares."""
 
 from __future__ import annotations
 
 from contextlib import suppress
 
 from congeal.kernels import expressions as ex
-from congeal.kernels.layouts import Lazy, NotStrided, estimate, memory_order, regroup
+from congeal.kernels.layouts import Lazy, NotStrided, estimate, regroup
 from congeal.kernels.loops import Factor, Product, Store, merged_sizes
-from congeal.kernels.lowering import conditions
 from congeal.kernels.lowering.context import Lowering, lowers
-from congeal.kernels.lowering.elements import sliding
 from congeal.kernels.lowering.reductions import reduce
 from congeal.runtime import prims
 from congeal.runtime.dtypes import FLOATS, accumulator
@@ -42,7 +40,7 @@ def _packed(lower: Lowering, right: Lazy, split: int, panel: int) -> Lazy:
     return packed.placed(packed.shape[:-1], range(rank))
 
 
-def _contract(lower: Lowering, left: Lazy, right: Lazy, split: int) -> Lazy:
+def contract(lower: Lowering, left: Lazy, right: Lazy, split: int) -> Lazy:
     """Sum `left * right` over the axes from `split` on. Sizes of 1 broadcast.
 
     The axis before those holds the columns, and has size 1 in `left`, which is a view.
@@ -88,23 +86,4 @@ def _matmul(lower: Lowering, a: Lazy, b: Lazy) -> Lazy:
     right = b.placed(
         (*b.shape[:-2], 1, b.shape[-1], b.shape[-2]), [*range(rank - 2), None, rank - 1, rank - 2]
     )
-    return lower.reshaped(_contract(lower, left, right, rank), shape).cast(dtype)
-
-
-@lowers(prims.conv2d)
-def _conv2d(
-    lower: Lowering, x: Lazy, w: Lazy, stride: Sizes, dilation: Sizes, groups: int, count: Sizes
-) -> Lazy:
-    """The filters are the columns, so the result has its channels last in memory."""
-    dtype, kernel = x.expr.dtype, w.shape[2:]
-    lower.require(conditions.windows_fit(x.shape[2:], kernel, stride, dilation, count))
-    batch, channels, share = x.shape[0], w.shape[1], int(w.shape[0]) // groups  # type: ignore[arg-type]
-    x = lower.stored(x.cast(accumulator(dtype)))
-    patches = sliding(x, kernel, stride, dilation, count)
-    patches = patches.reshaped((batch, groups, 1, channels, *count, *kernel))
-    patches = patches.transposed([0, 4, 5, 1, 2, 3, 6, 7])
-    filters = w.cast(accumulator(dtype)).reshaped((1, 1, 1, groups, share, channels, *kernel))
-    order = [*range(5), *(5 + axis for axis in memory_order(patches.strides[5:]))]
-    out = _contract(lower, patches.transposed(order), filters.transposed(order), 5)
-    out = lower.reshaped(out, (batch, *count, w.shape[0]))
-    return out.transposed([0, 3, 1, 2]).cast(dtype)
+    return lower.reshaped(contract(lower, left, right, rank), shape).cast(dtype)

@@ -13,8 +13,8 @@ from congeal.kernels.layouts import Lazy, pitched_strides
 from congeal.kernels.loops import Loops, Store
 from congeal.kernels.lowering import conditions
 from congeal.kernels.lowering.context import Lowering, lowers
-from congeal.kernels.lowering.elements import sliding
 from congeal.kernels.lowering.selection import checked_positions, picked
+from congeal.kernels.lowering.windows import sliding
 from congeal.kernels.plan import Reserve, Share
 from congeal.runtime import prims
 from congeal.runtime.dtypes import accumulator
@@ -55,7 +55,8 @@ def _taken_over(
     return Lazy.over(buffer, shape, pitched_strides(shape, axis, new_pitch.size)), apart
 
 
-def _writable(lower: Lowering, x: Lazy, *others: Lazy) -> tuple[Lazy, list[Lazy]]:
+def writable(lower: Lowering, x: Lazy, *others: Lazy) -> tuple[Lazy, list[Lazy]]:
+    """A row-major view with the elements of `x` that may be written to; and the other inputs."""
     if x.shape and _can_take_over(x):
         return _taken_over(lower, x, 0, x.shape[0], others)
     return lower.copied(x), list(others)
@@ -64,7 +65,7 @@ def _writable(lower: Lowering, x: Lazy, *others: Lazy) -> tuple[Lazy, list[Lazy]
 @lowers(prims.update_slice)
 def _update_slice(lower: Lowering, x: Lazy, new: Lazy, starts: Sizes, steps: Sizes) -> Lazy:
     lower.require(conditions.in_window(x.shape, starts, new.shape, steps))
-    out, (new,) = _writable(lower, x, new)
+    out, (new,) = writable(lower, x, new)
     lower.write(out.sliced(starts, new.shape, steps), new)
     return out
 
@@ -89,7 +90,7 @@ def _scatter(lower: Lowering, x: Lazy, index: Lazy, new: Lazy, axis: int, add: b
     positions = checked_positions(lower, index, x.shape[axis])
     if 0 in new.shape:
         return x
-    out, (positions, new) = _writable(lower, x, positions, new)
+    out, (positions, new) = writable(lower, x, positions, new)
     along = range(axis, axis + len(positions.shape))
     order = [other for other in range(len(new.shape)) if other not in along] + list(along)
     at, shift, _ = picked(out, positions, axis).transposed(order).expr.args

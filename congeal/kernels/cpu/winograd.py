@@ -1,0 +1,229 @@
+"""Renders `Winograd`. A unit of work is one panel of filters over a span of tiles.
+
+Rounding errors are relative to the largest result of a tile, and an infinity or a NaN spreads over
+all of it. So a tile that is not finite, or has a pixel far below the rest, is summed again plainly.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+from operator import add
+from typing import Any
+
+from congeal.kernels import expressions as ex
+from congeal.kernels.cpu import formats
+from congeal.kernels.cpu.builder import Int, Value
+from congeal.kernels.cpu.frame import KernelFrame, blocks
+from congeal.kernels.cpu.interpolation import filter_spectrum, interpolated
+from congeal.kernels.cpu.site import Site, first_lanes
+from congeal.kernels.cpu.spectra import corner_of, pixel_at
+from congeal.kernels.winograd import Winograd
+from congeal.runtime.sizes import product
+
+_FAINT = 2.0**-8  # of a tile's total magnitude; a pixel below it for every filter is not trusted
+_LINE = 64  # bytes of a cache line
+_AHEAD = 1536  # bytes by which the spectra are fetched before they are used
+
+
+def _prefetch(address: Value, byte: int, locality: int) -> None:
+    flags = (address.f.constant("i32", flag) for flag in (0, locality, 1))
+    address.f.call("void", "llvm.prefetch.p0", address.at(byte, "i8"), *flags)
+
+
+def _any(flags: Value) -> Value:
+    return flags.f.call("i1", f"llvm.vector.reduce.or.{flags.suffix}", flags)
+
+
+class _Convolution:
+    def __init__(self, kernel: Winograd, frame: KernelFrame) -> None:
+        self.kernel, self.frame, self.tiles = kernel, frame, kernel.tiles
+        self.problem, self.tiling = kernel.tiles.problem, kernel.tiles.tiling
+        self.element = formats.register_type(self.problem.dtype)
+        self.lanes = frame.machine.lanes(self.problem.dtype)
+        self.count, self.taps = product(kernel.tiles.grid), math.prod(self.problem.taps)
+        self.is_one_stretch = self.problem.depth <= self.tiling.stretch
+        self.stretch = min(self.tiling.stretch, self.problem.depth)
+        # An odd number of panels from point to point keeps them in different sets of the cache.
+        self.pitch = (self.stretch | 1) * self.tiling.panel
+
+    def write(self) -> None:
+        kernel, tiling, depth, element = self.kernel, self.tiling, self.problem.depth, self.element
+        sums_size = tiling.points * tiling.group * tiling.panel
+
+        def grid(site: Site) -> list[Int]:
+            spans = blocks(site.size(self.count), tiling.group * tiling.span)
+            return [spans, blocks(self.problem.filters, tiling.panel)]
+
+        work = self.count * tiling.points * depth * self.problem.filters
+        with self.frame.body(grid, work, per_cycle=self.lanes) as site:
+            f = self.f = site.f
+            site.hoist(kernel.exprs)
+            self.site, count = site, site.size(self.count)
+            self.evaluated = f.stack(element, tiling.points * self.pitch)
+            all_sums = f.stack(element, sums_size * (1 if self.is_one_stretch else tiling.span))
+            self.halfway = f.stack(element, tiling.points * tiling.panel)
+            self.results = f.stack(element, math.prod(tiling.tile) * tiling.panel)
+            with self.frame.units(site) as (span, panel):
+                start = site.size(kernel.right.offset) + panel * depth * self.taps * tiling.panel
+                self.filters = site.operand(kernel.right.buffer).at(start, element)
+                first = span * tiling.span
+                groups = f.smaller(blocks(count, tiling.group) - first, tiling.span)
+                with f.loop(0, depth, self.stretch) as channel:
+                    is_even = depth % self.stretch == 0
+                    length = self.stretch if is_even else f.smaller(depth - channel, self.stretch)
+                    self._evaluate_filters(channel, length)
+                    with f.loop(0, groups) as group:
+                        sums = all_sums.at(0 if self.is_one_stretch else group * sums_size, element)
+                        tile = (first + group) * tiling.group
+                        members = f.smaller(count - tile, tiling.group)
+                        self._multiply(first, group, members, channel, length, sums)
+                        with f.when(channel + self.stretch >= depth), f.loop(0, members) as member:
+                            own = sums.at(member * tiling.panel, element)
+                            self._finish(tile + member, panel * tiling.panel, own)
+
+    def _evaluate_filters(self, first: Int, length: Int) -> None:
+        f, element, lanes, panel = self.f, self.element, self.lanes, self.tiling.panel
+        (tall, wide), (height, width) = self.problem.taps, self.tiling.patch
+        with f.loop(0, length) as channel, f.loop(0, panel, lanes) as skip:
+            source = self.filters.at((first + channel) * self.taps * panel + skip, element)
+            target = self.evaluated.at(channel * panel + skip, element)
+            taps = [source.load(element, tap * panel, lanes) for tap in range(tall * wide)]
+            columns = [filter_spectrum(taps[column::wide], height) for column in range(wide)]
+            for row, line in enumerate(zip(*columns, strict=True)):
+                for column, value in enumerate(filter_spectrum(line, width)):
+                    target.store(value, (row * width + column) * self.pitch)
+
+    def _multiply(
+        self, first: Int, group: Int, members: Int, channel: Int, length: Int, sums: Value
+    ) -> None:
+        """Add one stretch of the channels to a group's sums. The last group may be lower."""
+        f, tiling, element = self.f, self.tiling, self.element
+        chunk, within = channel // tiling.chunk, channel % tiling.chunk
+        start = chunk * (tiling.points * tiling.group * tiling.chunk) + within
+        start += (first + group) * tiling.group_size(self.problem.depth)
+        spectra = self.site.operand(self.tiles.spectra).at(start, element)
+        if not self.is_one_stretch:
+            with f.when(f.integer(channel).eq(0)), f.loop(0, tiling.points * tiling.group) as row:
+                sums.store(f.constant(element, 0, tiling.panel), row * tiling.panel)
+        upcoming = self.filters.at((channel + self.stretch) * self.taps * tiling.panel, element)
+        low = self.count % tiling.group if isinstance(self.count, int) else tiling.group * 2 // 3
+        for is_low in f.either(f.integer(members) <= low) if low else [False]:
+            with f.loop(0, tiling.points) as point:
+                self._fetch_filters(upcoming, group * tiling.points + point)
+                self._tile(
+                    spectra.at(point * tiling.group * tiling.chunk, element),
+                    self.evaluated.at(point * self.pitch, element),
+                    sums.at(point * tiling.group * tiling.panel, element),
+                    low if is_low else tiling.group,
+                    length,
+                )
+
+    def _fetch_filters(self, upcoming: Value, point: Int) -> None:
+        """Ask for the next stretch a little at a time, so that memory works while we multiply."""
+        total = self.stretch * self.taps * self.tiling.panel * self.problem.dtype.itemsize
+        share = blocks(total, self.tiling.points * self.tiling.span * _LINE) * _LINE
+        for byte in range(0, 0 if self.is_one_stretch else share, _LINE):
+            _prefetch(upcoming.at(point * share, "i8"), byte, locality=2)
+
+    def _tile(self, left: Value, right: Value, sums: Value, height: int, length: Int) -> None:
+        f, element, lanes, tiling = self.f, self.element, self.lanes, self.tiling
+        unrolled = (
+            8
+            if self.stretch == 8 and self.problem.depth % 8 == 0
+            else math.gcd(self.problem.depth, 4)
+        )
+        places, zero = range(0, height * tiling.panel, lanes), f.constant(element, 0, lanes)
+        cells = [
+            f.cell(zero if self.is_one_stretch else sums.load(element, n, lanes)) for n in places
+        ]
+        with f.loop(0, length, unrolled) as first:
+            across, down = left.at(first, element), right.at(first * tiling.panel, element)
+            for byte in range(0, unrolled * tiling.group * self.problem.dtype.itemsize, _LINE):
+                _prefetch(left.at(first * tiling.group, element), _AHEAD + byte, locality=3)
+            for step in range(unrolled):
+                skips = range(step * tiling.panel, (step + 1) * tiling.panel, lanes)
+                vectors = [down.load(element, skip, lanes) for skip in skips]
+                for row in range(height):
+                    factor = across.load(element, row * tiling.chunk + step).splat(lanes)
+                    for cell, vector in zip(cells[row * len(vectors) :], vectors, strict=False):
+                        cell.value = f.intrinsic("fmuladd", factor, vector, cell.value)
+        for place, cell in zip(places, cells, strict=True):
+            sums.store(cell.value, place)
+
+    def _finish(self, tile: Int, first_filter: Int, sums: Value) -> None:
+        """Interpolate one tile's results, and run the epilogue on those that exist."""
+        f, site, kernel, tiling = self.f, self.site, self.kernel, self.tiling
+        corner, panel = corner_of(site, self.tiles, tile), tiling.panel
+        rows, columns = (
+            side if isinstance(n, int) and n % side == 0 else f.smaller(site.size(n) - at, side)
+            for n, at, side in zip(kernel.outer[1:3], corner[1:], tiling.tile, strict=True)
+        )
+        total = self._interpolate(sums)
+        is_bright, faint = f.cell(f.constant("i1", True)), total * _FAINT
+        with f.loop(0, rows) as row, f.loop(0, columns) as column:
+            is_bright.value &= _any(f.intrinsic("fabs", self._result(row, column)) > faint)
+        is_finite = ~_any(total.compare("uge", math.inf))
+        with f.when(~(is_finite & (is_bright.value | ~_any(total > 0)))):
+            with f.loop(0, rows) as row:
+                self._sum_plainly(corner, row)
+        left_over = self.problem.filters - first_filter
+        is_even = self.problem.filters % panel == 0
+        mask = None if is_even else first_lanes(f, f.smaller(left_over, panel), panel)
+        top = site.at({0: corner[0], 3: first_filter}, axis=3, lanes=panel, mask=mask)
+        top.hoist(kernel.exprs)
+        with f.loop(0, rows) as row, f.loop(0, columns) as column:
+            pixel = top.at({1: corner[1] + row, 2: corner[2] + column})
+            pixel.known[ex.make("accumulated", self.problem.dtype)] = self._result(row, column)
+            pixel.store(kernel.stores)
+
+    def _result(self, row: Int, column: Int) -> Value:
+        place = (row * self.tiling.tile[1] + column) * self.tiling.panel
+        return self.results.load(self.element, place, self.tiling.panel)
+
+    def _interpolate(self, sums: Value) -> Value:
+        """Fill in `results`, and return the sum of their magnitudes."""
+        f, element, tiling, panel = self.f, self.element, self.tiling, self.tiling.panel
+        (height, width), (tall, wide), step = tiling.patch, tiling.tile, tiling.group * panel
+        with f.loop(0, width) as column:
+            source, target = (
+                sums.at(column * step, element),
+                self.halfway.at(column * panel, element),
+            )
+            line = [source.load(element, row * width * step, panel) for row in range(height)]
+            for row, value in enumerate(interpolated(line, tall)):
+                target.store(value, row * width * panel)
+        total = f.cell(f.constant(element, 0, panel))
+        with f.loop(0, tall) as row:
+            source = self.halfway.at(row * width * panel, element)
+            values = interpolated(
+                [source.load(element, n * panel, panel) for n in range(width)], wide
+            )
+            for column, value in enumerate(values):
+                self.results.at(row * wide * panel, element).store(value, column * panel)
+            total.value += reduce(add, (f.intrinsic("fabs", value) for value in values))
+        return total.value
+
+    def _sum_plainly(self, corner: tuple[Any, Any, Any], row: Int) -> None:
+        """One row of `results`, from the taps that the filter really has."""
+        f, element, problem, panel = self.f, self.element, self.problem, self.tiling.panel
+        (number, top, left), (down, across), wide = corner, problem.stride, self.tiling.tile[1]
+        with f.loop(0, wide) as column:
+            total = f.cell(f.constant(element, 0, panel))
+            with f.loop(0, problem.kernel[0]) as p, f.loop(0, problem.kernel[1]) as q:
+                place = number, top + row + p // down, left + column + q // across
+                pixel, is_inside = pixel_at(self.site, self.tiles, self.kernel.left, place)
+                blank = f.stack(element)
+                blank.store(f.constant(element, 0))
+                first = (p % down * across + q % across) * problem.channels
+                tap = p // down * problem.taps[1] + q // across
+                with f.loop(first, first + problem.channels) as channel:
+                    value = is_inside.select(pixel.at(channel, element), blank).load(element)
+                    weights = self.filters.load(element, (channel * self.taps + tap) * panel, panel)
+                    total.value = f.intrinsic("fmuladd", value, weights, total.value)
+            self.results.store(total.value, (row * wide + column) * panel)
+
+
+def render_winograd(kernel: Winograd, frame: KernelFrame) -> None:
+    """Write the kernel into the frame."""
+    _Convolution(kernel, frame).write()

@@ -1,0 +1,143 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from congeal.kernels.cpu import tiling
+from congeal.kernels.cpu.machine import current_machine
+from congeal.kernels.cpu.program import compile_for_cpu, plan_for_cpu
+from congeal.kernels.summary import summarize_plan
+from congeal.runtime import prims
+from congeal.runtime.interpreter import interpret
+from tests.kernels.comparing import check, check_dynamic, sample, trace
+
+WIDTHS = [(32, 16), (64, 32), (16, 32)]  # bytes in a vector, and registers
+
+
+def machine_with(vector_bytes, registers):
+    return replace(current_machine(), vector_bytes=vector_bytes, registers=registers)
+
+
+def kinds(program, machine=None):
+    return [kernel.kind for kernel in summarize_plan(plan_for_cpu(program, machine)).kernels]
+
+
+def framed(x, before, after, fill=0):
+    return prims.pad(x, before=(0, 0, *before), after=(0, 0, *after), fill=fill)
+
+
+def convolve(x, w, stride=(1, 1), groups=1):
+    count = tuple(
+        n - k + 1 if s == 1 else (n - k) // s + 1
+        for n, k, s in zip(x.sizes[2:], w.sizes[2:], stride, strict=True)
+    )
+    return prims.conv2d(x, w, stride=stride, dilation=(1, 1), groups=groups, count=count)
+
+
+def same(x, w):
+    return convolve(framed(x, (1, 1), (1, 1)), w)
+
+
+@pytest.fixture
+def always_tiled(monkeypatch):
+    monkeypatch.setattr(tiling, "MIN_COST", 0)
+    monkeypatch.setattr(tiling, "MARGIN", np.inf)
+
+
+TILED = [
+    # image, filters, kernel, stride, margins before and after, dtype
+    ((1, 72, 7, 7), 32, (3, 3), (1, 1), (1, 1), (1, 1), "float32"),
+    ((2, 150, 13, 18), 37, (3, 3), (1, 1), (2, 0), (0, 1), "float32"),
+    ((1, 3, 31, 40), 64, (7, 7), (2, 2), (3, 3), (3, 3), "float32"),
+    ((3, 21, 9, 11), 5, (5, 2), (1, 1), (0, 0), (0, 0), "float64"),
+    ((1, 10, 1, 50), 20, (1, 3), (1, 1), (0, 1), (0, 1), "float16"),
+    ((1, 6, 12, 20), 16, (4, 5), (1, 3), (1, 0), (0, 0), "float32"),
+]
+
+
+@pytest.mark.usefixtures("always_tiled")
+@pytest.mark.parametrize("width", WIDTHS[:2], ids=str)
+@pytest.mark.parametrize("case", TILED, ids=str)
+def test_winograd_with_an_epilogue(case, width):
+    shape, filters, kernel, stride, before, after, dtype = case
+
+    def layer(x, w, bias):
+        return prims.maximum(convolve(framed(x, before, after), w, stride) + bias, bias)
+
+    arrays = [sample(dtype, *s) for s in (shape, (filters, shape[1], *kernel), (filters, 1, 1))]
+    program, machine = trace(layer, *arrays), machine_with(*width)
+    assert "winograd" in kinds(program, machine)
+    check(program, arrays, scale=2, machine=machine)
+
+
+@pytest.mark.usefixtures("always_tiled")
+@pytest.mark.parametrize("width", WIDTHS[1:], ids=str)
+def test_a_residual_block_of_any_size(width):
+    def block(x, w):
+        first = same(x, w) * 0.1
+        return same(first, w) * 0.1 + first
+
+    specs = [("float32", ("n", 12, "h", "w")), ("float32", (12, 12, 3, 3))]
+    sizes = [
+        dict(zip("nhw", s, strict=True)) for s in [(1, 1, 1), (0, 4, 4), (2, 0, 3), (5, 17, 38)]
+    ]
+    check_dynamic(block, specs, sizes, scale=2, machine=machine_with(*width))
+
+
+@pytest.mark.usefixtures("always_tiled")
+def test_a_margin_that_is_not_zero():
+    arrays = sample("float32", 1, 8, 6, 6), sample("float32", 8, 8, 3, 3)
+    program = trace(lambda x, w: convolve(framed(x, (1, 1), (1, 1), fill=2), w), *arrays)
+    check(program, arrays, scale=2)
+
+
+@pytest.mark.usefixtures("always_tiled")
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (5, 2)])
+def test_what_is_extreme_or_zero_stays_in_its_own_windows(kernel, stride):
+    def layer(x, w):
+        return convolve(framed(x, (1, 1), (1, 1)), w, (stride, stride))
+
+    x, w = sample("float32", 5, 8, 20, 20), sample("float32", 24, 8, kernel, kernel)
+    x[0, 3, 5, 6], x[1, 0, 0, 0], x[1, 7, 12, 9], x[2, 2, 7, 7] = np.nan, np.inf, -np.inf, 1e20
+    x[3, :, :, 7:] = 0
+    x[4] *= np.float32(1e37) / 8
+    broken = w.copy()
+    broken[5, 1, 0, 0] = np.inf
+    program = trace(layer, x, w)
+    run, _ = compile_for_cpu(program)
+    for filters in (w, broken):
+        with np.errstate(all="ignore"):
+            (got,), (expected,) = run(x, filters), interpret(program, x, filters)
+            (bound,) = interpret(program, np.abs(x).astype("float32"), np.abs(w))
+        finite = np.isfinite(expected)
+        np.testing.assert_array_equal(got[~finite], expected[~finite])
+        assert (np.abs(got[finite] - expected[finite]) <= 4e-5 * bound[finite]).all()
+
+
+def test_a_large_layer_is_tiled_and_needs_no_other_pass():
+    def block(x, w):
+        x = prims.transpose(x, perm=(0, 3, 1, 2))
+        return prims.transpose(prims.tanh(same(x, w) + x), perm=(0, 2, 3, 1))
+
+    def plan(side):
+        program = trace(block, ("float32", (1, side, side, 64)), ("float32", (64, 64, 3, 3)))
+        return kinds(replace(program, steady=frozenset({1})))[:-1]
+
+    assert plan(40) == ["spectra", "winograd"]
+    assert "winograd" not in plan(2)
+
+
+@pytest.mark.parametrize("width", WIDTHS[:2], ids=str)
+@pytest.mark.parametrize("perm", [(0, 1, 2, 3), (0, 3, 1, 2)], ids=str)
+def test_pooling_reads_its_margins_in_place(perm, width):
+    def pools(x):
+        x = prims.transpose(x, perm=perm)
+        geometry = {"kernel": (3, 3), "stride": (2, 1), "dilation": (1, 1), "count": (9, 19)}
+        lowest, zero = (framed(prims.abs(x) - 1, (1, 1), (0, 1), fill) for fill in (-np.inf, 0))
+        return [
+            prims.reduce_max(prims.windows(lowest, **geometry), axes=(4, 5)),
+            prims.reduce_sum(prims.windows(zero, **geometry), axes=(4, 5)),
+        ]
+
+    x = sample("float32", 2, 19, 19, 19)
+    check(trace(pools, x), (x,), scale=1, machine=machine_with(*width))
