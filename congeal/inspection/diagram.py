@@ -115,7 +115,7 @@ class Diagram:
         for op in block.ops:
             if op.primitive is not prims.constant:
                 own = (op.location or _NOWHERE).layers[:_MOST_LAYERS]
-                shared = len(os.path.commonprefix([own, layers]))  # type: ignore[type-var]
+                shared = len(os.path.commonprefix([own, layers]))
                 placed.append(
                     (own[shared:], self._control(op, own) if op.regions else self._op(op))
                 )

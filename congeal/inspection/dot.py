@@ -11,6 +11,7 @@ from congeal.inspection.text import shorten
 _FILLS = {"input": "#dcfce7", "output": "#dcfce7", "port": "#f1f5f9", "op": "#ffffff"}
 _BOXES = {"layer": ("#eff6ff", "#3b82f6"), "loop": ("#fffbeb", "#d97706")}
 _OTHER_BOX = "#faf5ff", "#9333ea"
+_QUICKLY = "-Gnslimit=3"  # bounds the search for straight edges, which takes most of the time
 
 
 def as_dot(diagram: Diagram) -> str:
@@ -61,7 +62,7 @@ def as_svg(diagram: Diagram) -> str:
             "SVG needs Graphviz, and its `dot` is not on the path; install it, or draw a .html"
         )
     done = subprocess.run(
-        [command, "-Tsvg"], input=as_dot(diagram), capture_output=True, encoding="utf-8"
+        [command, "-Tsvg", _QUICKLY], input=as_dot(diagram), capture_output=True, encoding="utf-8"
     )
     if done.returncode:
         raise RuntimeError(f"Graphviz failed: {done.stderr.strip()}")

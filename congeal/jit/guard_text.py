@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import reprlib
 from collections.abc import Iterable
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -64,5 +64,7 @@ def _brief(value: Any) -> str:
         return str(value)
     if isinstance(value, CodeType):
         return f"<code at line {value.co_firstlineno}>"
-    is_named = isinstance(value, type) or type(value).__name__.endswith(("function", "method"))
+    is_named = isinstance(value, (type, ModuleType)) or type(value).__name__.endswith(
+        ("function", "method")
+    )
     return getattr(value, "__name__", "?") if is_named else f"<{type(value).__name__}>"

@@ -135,6 +135,65 @@ def test_with_everything_open_no_two_nodes_overlap(show, repeater_file):
             assert beside or a["bottom"] < b["top"] or b["bottom"] < a["top"]
 
 
+LONG = cg.nn.Sequential(*(cg.nn.Tanh() for _ in range(100)))
+
+
+class Doubled(cg.autograd.PyLayer):
+    @staticmethod
+    def forward(context, x):
+        return x * 2
+
+    @staticmethod
+    def backward(context, grad):
+        return grad * 3
+
+
+def descend(x, n):
+    return x if n <= 0 else cg.cos(descend(x, n - 1))
+
+
+def announce(x, n):
+    rows = []
+    while len(rows) < n:
+        print("row", len(rows))
+        rows.append(x + len(rows))
+    return cg.stack(rows)
+
+
+@pytest.mark.parametrize(
+    ("function", "label"),
+    [
+        (lambda x, n: x, "result"),
+        (lambda x, n: None, "result"),
+        (descend, "recur"),
+        (announce, "print"),
+        (lambda x, n: Doubled.apply(x), "custom_gradient"),
+        (lambda x, n: LONG(x), "part 4 of 4"),
+    ],
+)
+def test_unusual_programs_open_fully(show, function, label):
+    x = cg.to_tensor([1.0, 2.0], stop_gradient=False)
+    concrete = cg.jit.to_static(function).get_concrete_program(x, cg.to_tensor(3))
+    page = show(draw(concrete.main_program, "html"))
+    page.evaluate("nodes.forEach(node => node.open = node.children.length > 0)")
+    page.check("#minor")
+    assert label in page.locator(".label").all_text_contents()
+    assert "NaN" not in page.inner_html("#scene")
+
+
+def test_a_static_program_shows_its_picture(show):
+    program = cg.static.Program()
+    cg.enable_static()
+    try:
+        with cg.static.program_guard(program, cg.static.Program()):
+            Cell()(cg.static.data("rows", [None, 8]))
+    finally:
+        cg.disable_static()
+    frame = show(DisplayFormatter().format(program)[0]["text/html"]).frame_locator("iframe")
+    assert frame.locator(".input .label").all_text_contents() == ["rows"]
+    assert "LayerNorm" in frame.locator(".layer .label").all_text_contents()
+
+
 def test_names_stay_text(show, hostile_file):
     page = show(hostile_file)
     find(page, "onerror")

@@ -30,8 +30,13 @@ function arrange(children, wires) {
   tieRows(graph, stop);
   dagre.layout(graph);
   route(graph, wires);
-  const cornerOf = ({ x, y, width, height }) => ({ x: x - width / 2, y: y - height / 2 });
-  return { size: graph.graph(), places: new Map(children.map(x => [x, cornerOf(graph.node(stopAt(x)))])) };
+  // dagre's bounds leave out the wires that pass outside every node.
+  const points = wires.flatMap(wire => wire.points), left = points.reduce((x, point) => Math.min(x, point.x), 0);
+  const right = points.reduce((x, point) => Math.max(x, point.x), graph.graph().width);
+  for (const point of points) point.x -= left;
+  const cornerOf = ({ x, y, width, height }) => ({ x: x - width / 2 - left, y: y - height / 2 });
+  const size = { width: right - left, height: graph.graph().height };
+  return { size, places: new Map(children.map(x => [x, cornerOf(graph.node(stopAt(x)))])) };
 }
 
 const pairs = items => items.slice(1).map((item, at) => [items[at], item]);

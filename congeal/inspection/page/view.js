@@ -93,8 +93,9 @@ function reset() {
   const inSight = () => nodes.filter(x => x.parent && !x.minor && lineage(x.parent).every(box => box.open));
   const size = boxes => boxes.flatMap(box => box.children).filter(x => !x.minor).length;
   const holdsLoop = box => everyNodeIn(box).some(x => ["loop", "recursion"].includes(x.kind));
-  const isStructure = box => !["line", "gradient"].includes(box.kind), isLine = box => box.kind === "line";
-  for (const [wanted, limit] of [[holdsLoop, 4 * FIRST_SIGHT], [isStructure, FIRST_SIGHT], [isLine, FIRST_SIGHT / 2]]) {
+  const isStructure = box => box.kind === "arm" || box.children.some(x => ["layer", "branch", "arm"].includes(x.kind));
+  const isDetail = box => box.kind !== "gradient";
+  for (const [wanted, limit] of [[holdsLoop, 4 * FIRST_SIGHT], [isStructure, FIRST_SIGHT], [isDetail, FIRST_SIGHT / 2]]) {
     for (;;) {
       const shown = inSight(), boxes = shown.filter(x => x.children.length && !x.open && wanted(x));
       if (!boxes.length || shown.length + size(boxes) > limit) break;
