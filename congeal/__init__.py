@@ -3,26 +3,32 @@
 from congeal import (
     audio,
     autograd,
+    dataset,
+    device,
     dygraph,
     framework,
     io,
     jit,
     linalg,
     nn,
+    onnx,
     ops,
     optimizer,
     regularizer,
+    runtime,
     static,
+    utils,
 )
 from congeal import ops as tensor
 from congeal.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from congeal.io.nested import load, save
+from congeal.io.readers import batch
 from congeal.kernels import get_num_threads, set_num_threads
 from congeal.nn.parameter import ParamAttr, create_parameter
 from congeal.ops import *  # noqa: F403
 from congeal.runtime.creation import to_tensor, to_variable
+from congeal.runtime.dtypes import bool_ as bool
 from congeal.runtime.dtypes import (
-    bfloat16,
     float16,
     float32,
     float64,
@@ -33,10 +39,11 @@ from congeal.runtime.dtypes import (
     uint8,
     uint16,
 )
-from congeal.runtime.dtypes import bool_ as bool
 from congeal.runtime.interchange import from_dlpack
 from congeal.runtime.places import (
     CPUPlace,
+    CUDAPinnedPlace,
+    CUDAPlace,
     disable_static,
     get_device,
     in_dynamic_mode,
@@ -45,18 +52,27 @@ from congeal.runtime.places import (
 )
 from congeal.runtime.random import get_rng_state, set_rng_state
 from congeal.runtime.tensor import Tensor
+from congeal.static.program import enable_static
 
 __version__ = "0.1.0"
 
-__all__ = ["dygraph", "jit", "linalg", "nn", "static"]
+__all__ = ["dygraph", "jit", "linalg", "nn", "onnx", "static"]
 __all__ += ["audio", "io", "load", "optimizer", "regularizer", "save"]
 __all__ += ["Tensor", "from_dlpack", "to_tensor", "to_variable"]
-__all__ += ["bfloat16", "bool", "float16", "float32", "float64"]
+__all__ += ["bfloat16", "bool", "float16", "float32", "float64"]  # noqa: F405
 __all__ += ["int8", "int16", "int32", "int64", "uint8", "uint16"]
 __all__ += ["CPUPlace", "get_device", "in_dynamic_mode", "is_compiled_with_cuda", "set_device"]
+__all__ += ["CUDAPinnedPlace", "CUDAPlace", "device"]
 __all__ += ["get_num_threads", "set_num_threads"]
 __all__ += ["get_rng_state", "set_rng_state"]
 __all__ += ["ParamAttr", "create_parameter"]
 __all__ += ["autograd", "enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
 __all__ += ["disable_static", "framework", "tensor"]
+__all__ += ["batch", "dataset", "enable_static", "utils"]
 __all__ += ops.__all__
+
+
+def __getattr__(name: str) -> object:
+    if name != "bfloat16":  # which is loaded on first use
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return runtime.dtypes.bfloat16

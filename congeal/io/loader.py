@@ -16,6 +16,7 @@ from congeal.io.datasets import IterableDataset, TensorDataset
 from congeal.io.samplers import BatchSampler, in_batches, positive
 from congeal.io.workers import Exhausted, Workers
 from congeal.nn.watching import refuse_in_trace
+from congeal.runtime.modes import at_once, in_static_mode
 from congeal.runtime.places import as_place
 from congeal.runtime.random import generator_key
 
@@ -90,8 +91,10 @@ class DataLoader:
     ) -> None:
         if feed_list is not None or not return_list:
             raise NotImplementedError("`feed_list` and `return_list=False` are for static mode")
-        for place in places if isinstance(places, (list, tuple)) else [places]:
-            as_place(place)
+        listed = places if isinstance(places, (list, tuple)) else [places]
+        if len(set(map(as_place, listed))) > 1:
+            raise NotImplementedError("a DataLoader puts its batches in one place")
+        self._place = listed[0] if listed else None
         if num_workers < 0 or timeout < 0:
             raise ValueError("`num_workers` and `timeout` must not be negative")
         if batch_size is not None:
@@ -120,6 +123,8 @@ class DataLoader:
         return len(self.batch_sampler)
 
     def __iter__(self) -> Iterator[Any]:
+        if in_static_mode():
+            return _each_at_once(at_once(iter)(self))
         refuse_in_trace("reading a DataLoader")
         tasks: Iterator[Any] = itertools.repeat(None)
         if self.batch_sampler is not None:
@@ -136,7 +141,7 @@ class DataLoader:
         for task in tasks:
             if (batch := reader.read(task)) is Exhausted:
                 return
-            yield with_tensors(batch)
+            yield with_tensors(batch, self._place)
 
     def _from_workers(self, tasks: Iterator[Any]) -> Iterator[Any]:
         self._passes += 1
@@ -146,12 +151,19 @@ class DataLoader:
         workers = workers or Workers(self._reader, self.num_workers, self.worker_init_fn)
         try:
             for batch in workers.run(tasks, seed, self.prefetch_factor, self.timeout):
-                yield with_tensors(batch)
+                yield with_tensors(batch, self._place)
             if self._keeps_workers:
                 self._idle.append(workers)
         finally:
             if workers not in self._idle:
                 workers.close()
+
+
+def _each_at_once(batches: Iterator[Any]) -> Iterator[Any]:
+    """Batches of real tensors, to be fed to a static program."""
+    advance = at_once(next)
+    while (batch := advance(batches, Exhausted)) is not Exhausted:
+        yield batch
 
 
 def _close_all(idle: list[Workers]) -> None:

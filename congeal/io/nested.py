@@ -35,6 +35,7 @@ def save(obj: Any, path: Path, protocol: int = 4) -> None:
     outline = writer.outline(obj, "")
     checksums = {name: _checksum(array) for name, array in writer.arrays.items()}
     header = {"format": FORMAT, "version": VERSION, "outline": outline, "checksums": checksums}
+    header["checksum"] = _outline_checksum(outline, writer.arrays)
     write_tensors(path, writer.arrays, json.dumps(header, separators=(",", ":")))
 
 
@@ -61,7 +62,10 @@ def load(path: Path, return_numpy: bool = False) -> Any:
         for name, array in arrays.items():
             if header["checksums"][name] != _checksum(array):
                 raise ValueError(f"the data of {name!r} is damaged")
-        return _rebuild(header["outline"], values)
+        rebuilt = _rebuild(header["outline"], values)
+        if header["checksum"] != _outline_checksum(header["outline"], arrays):
+            raise ValueError("its outline is damaged")
+        return rebuilt
     except (AttributeError, KeyError, TypeError, RecursionError, json.JSONDecodeError) as error:
         raise ValueError(f"cannot load {os.fspath(path)}: its outline is damaged") from error
     except ValueError as error:
@@ -117,6 +121,11 @@ def _rebuild(outline: Any, values: dict[str, Any]) -> Any:
         case dict():
             raise KeyError(*outline)
     return outline
+
+
+def _outline_checksum(outline: Any, arrays: Mapping[str, np.ndarray]) -> int:
+    types = sorted([name, array.dtype.name, array.shape] for name, array in arrays.items())
+    return zlib.crc32(json.dumps([outline, types]).encode())
 
 
 def _checksum(array: np.ndarray) -> int:

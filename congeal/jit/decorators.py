@@ -10,6 +10,7 @@ from congeal.jit.spec import ArgumentError, as_specs
 from congeal.jit.staging import origins
 from congeal.jit.static_function import StaticFunction, switch
 from congeal.kernels import BACKENDS
+from congeal.kernels.strategy import BuildStrategy, switches_of
 from congeal.nn import Layer
 from congeal.runtime.state import structure_changed
 
@@ -29,7 +30,7 @@ def original(function: Any) -> Any:
 def to_static(
     function: Any = None,
     input_spec: Sequence[Any] | None = None,
-    build_strategy: Any = None,
+    build_strategy: BuildStrategy | None = None,
     backend: str | None = None,
     full_graph: bool = True,
 ) -> Any:
@@ -37,14 +38,13 @@ def to_static(
 
     Args:
         input_spec: an InputSpec for each tensor argument, nested as the arguments are.
+        build_strategy: switches for the native back end.
         backend: "reference" runs programs on the interpreter and not as native code.
         full_graph: the whole function is always one program, whatever this says.
     """
-    if build_strategy is not None:
-        raise NotImplementedError("build_strategy is not supported yet")
     if backend not in (None, *BACKENDS):
         raise ValueError(f"the backend must be None or one of {BACKENDS}, not {backend!r}")
-    specs = checked_spec(input_spec)
+    specs, switches = checked_spec(input_spec), switches_of(build_strategy)
 
     def decorate(target: Any) -> Any:
         if isinstance(target, (staticmethod, classmethod)):
@@ -52,7 +52,7 @@ def to_static(
         if not callable(target) or isinstance(target, type):
             raise TypeError(f"to_static takes a function, a method or a Layer, not {target!r}")
         if not isinstance(target, Layer):
-            return StaticFunction(original(target), specs, backend or "native")
+            return StaticFunction(original(target), specs, backend or "native", switches)
         target.forward = decorate(target.forward)  # type: ignore[method-assign]
         return target
 

@@ -20,7 +20,8 @@ from congeal.jit.staging.origins import is_library
 from congeal.jit.staging.signals import RAISED_AT
 from congeal.jit.tracing import Request, trace, trace_lock
 from congeal.runtime.errors import PACKAGE_FOLDER
-from congeal.runtime.ir import Program
+from congeal.runtime.ir import ALL_ON, Program, Switches
+from congeal.runtime.modes import in_static_mode
 from congeal.runtime.state import state
 from congeal.runtime.tensor import Tensor
 
@@ -43,10 +44,11 @@ class StaticFunction(Inlined):
         function: Callable[..., Any],
         input_spec: Sequence[Any] | None = None,
         backend: str = "native",
+        switches: Switches = ALL_ON,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._input_spec, self._backend = function, input_spec, backend
-        self._binder = Binder(function)
+        self._switches, self._binder = switches, Binder(function)
         self._count = self._binder.plain_count
         self._cache = ProgramCache()
         self._is_rolled_back = False
@@ -55,6 +57,11 @@ class StaticFunction(Inlined):
 
     def _dispatch(self, /, *args: Any, **kwargs: Any) -> Any:
         if state.tracer is not None or self._is_rolled_back or not switch.enabled:
+            if in_static_mode() and switch.enabled and not self._is_rolled_back:
+                raise RuntimeError(
+                    f"`{self._binder.name}` is compiled by `to_static`, so it cannot be called in "
+                    "static mode; call `disable_static()` first, or call its `dygraph_function`"
+                )
             function = (
                 self._function if state.tracer is None else state.tracer.callee(self._function)
             )
@@ -105,6 +112,7 @@ class StaticFunction(Inlined):
                 reasons += [program._why_not(miss)] if miss else []
             request.number_inputs = asked = self._cache._changing_numbers() if is_call else set()
             traced = trace_for_user(request)
+            traced.program.switches = self._switches
             program = ConcreteProgram(
                 traced, self._function, signature, self._backend, request.arguments
             )
@@ -215,7 +223,10 @@ class StaticFunction(Inlined):
         bound = store.get(key)
         if bound is None or bound._owner is not self or bound._function.__self__ is not instance:
             bound = store[key] = StaticFunction(
-                MethodType(self._function, instance), self._input_spec, self._backend
+                MethodType(self._function, instance),
+                self._input_spec,
+                self._backend,
+                self._switches,
             )
             bound._owner = self
         return bound
@@ -229,7 +240,7 @@ class StaticFunction(Inlined):
             found = getattr(found, name, None)
         if found is self:
             return self.__qualname__  # type: ignore[attr-defined]
-        return StaticFunction, (self._function, self._input_spec, self._backend)
+        return StaticFunction, (self._function, self._input_spec, self._backend, self._switches)
 
     def __repr__(self) -> str:
         return f"<StaticFunction {getattr(self, '__qualname__', self._binder.name)}>"

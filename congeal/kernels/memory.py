@@ -7,15 +7,18 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from congeal.kernels.expressions import Buffer, Operand
-from congeal.kernels.plan import Allocate, Call, If, Plan, Release, Share, Step, every_step
+from congeal.kernels.loops import Loops
+from congeal.kernels.overwriting import reads_in_step
+from congeal.kernels.plan import Allocate, Call, If, Launch, Plan, Release, Share, Step, every_step
+from congeal.runtime.ir import Switches
 
 ALIGNMENT = 64
 _MAX_ARENA_BUFFER = 1 << 28  # a larger one is allocated only if and while it is needed
 
 
-def plan_memory(plan: Plan) -> None:
+def plan_memory(plan: Plan, switches: Switches) -> None:
     """Rewrite the plan's steps in place."""
-    planner = _Planner(plan)
+    planner = _Planner(plan, switches)
     planner.block(plan.steps, (), [output.buffer for output in plan.outputs], use_arena=True)
     plan.arena_bytes = planner.arena_bytes
 
@@ -26,7 +29,8 @@ def _buffers(step: Step) -> dict[Buffer, None]:
 
 
 class _Planner:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, switches: Switches) -> None:
+        self.switches = switches
         self.handed_on = {s.source for s in every_step(plan.steps) if isinstance(s, Share)}
         self.taken: list[tuple[int, int]] = []  # the ranges of the arena that are in use, in order
         self.arena_bytes = 0
@@ -42,9 +46,15 @@ class _Planner:
         for position, step in enumerate(steps):
             older = [buffer for buffer in uses[position] if buffer in live]
             for buffer in uses[position]:
-                if buffer.home is steps and buffer not in live and buffer.storage != "derived":
+                if buffer.home is steps and buffer not in older and buffer.storage != "derived":
                     live[buffer] = None
-                    if buffer.storage == "temporary" and not (use_arena and self._place(buffer)):
+                    spent = [
+                        b for b in older if b in live and last[b] == position and b not in kept
+                    ]
+                    if (old := self._overwritten(step, buffer, spent)) is not None:
+                        buffer.storage, buffer.position = "arena", old.position
+                        del live[old]
+                    elif buffer.storage == "temporary" and not (use_arena and self._place(buffer)):
                         planned.append(Allocate(buffer))
             dying = [
                 b for b in uses[position] if b in live and last[b] == position and b not in kept
@@ -68,11 +78,24 @@ class _Planner:
                     self.block(body, (), (), use_arena)
             planned.append(step)
             for buffer in dying:
-                if buffer.storage == "arena":
-                    del self.taken[bisect.bisect_left(self.taken, (buffer.position, 0))]
-                else:
+                if buffer.storage != "arena":
                     planned.append(Release(buffer))
+                elif self.switches.memory_optimize:
+                    del self.taken[bisect.bisect_left(self.taken, (buffer.position, 0))]
         steps[:] = planned
+
+    def _overwritten(self, step: Step, new: Buffer, spent: list[Buffer]) -> Buffer | None:
+        """A buffer of the arena that an elementwise step last reads as it makes `new`."""
+        kernel = step.kernel if isinstance(step, Launch) else None
+        if not (self.switches.enable_inplace and isinstance(kernel, Loops)) or kernel.inner:
+            return None
+        stores = [store for store in kernel.stores if store.buffer is new]
+        if len(stores) != 1 or new.storage != "temporary" or new in self.handed_on:
+            return None
+        alike = (old for old in spent if old.storage == "arena" and old.size == new.size)
+        return next(
+            (x for x in alike if x not in kernel.writes and reads_in_step(kernel, x, new)), None
+        )
 
     def _place(self, buffer: Buffer) -> bool:
         """Put a buffer in the first gap of the arena that holds it, if it belongs there."""

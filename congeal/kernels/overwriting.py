@@ -32,7 +32,7 @@ def plan_overwrites(plan: Plan, updates: dict[int, int]) -> None:
             continue
         is_whole = writers[new] == share_counts[new] == 1 and new.size == old.size
         launch = launches.get(new)
-        if is_whole and launch is last_use[old] and _reads_in_step(launch.kernel, old, new):  # type: ignore[union-attr]
+        if is_whole and launch is last_use[old] and reads_in_step(launch.kernel, old, new):  # type: ignore[union-attr]
             allocations[new].over = plan.overwrites[output] = position
             first = min(first, tail.index(last_use[old]))
             del inputs[position]
@@ -47,7 +47,7 @@ def _is_safe(step: Step) -> bool:
     return isinstance(step, (Assign, Launch, Release, Share))
 
 
-def _reads_in_step(kernel: Kernel, old: Buffer, new: Buffer) -> bool:
+def reads_in_step(kernel: Kernel, old: Buffer, new: Buffer) -> bool:
     """Whether each element of `old` is read only just before the same one of `new` is written."""
     if not isinstance(kernel, Nest) or old.dtype != new.dtype:
         return False

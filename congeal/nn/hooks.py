@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from congeal.nn.watching import WatchedDict, callee, refuse_in_trace
+from congeal.runtime.modes import at_once
 
 if TYPE_CHECKING:
     from congeal.nn.layer import Layer
@@ -25,6 +26,7 @@ class Hook(NamedTuple):
 class HookHandle:
     """Takes a hook off its layer again."""
 
+    @at_once
     def __init__(self, hooks: WatchedDict, hook: Hook, prepend: bool = False) -> None:
         refuse_in_trace("registering a hook on a layer")
         if not callable(hook.function):
@@ -34,6 +36,7 @@ class HookHandle:
         later = {key: hooks.pop(key) for key in list(hooks)} if prepend else {}
         hooks.update({self._key: hook} | later)
 
+    @at_once
     def remove(self) -> None:
         """Stop calling the hook."""
         refuse_in_trace("removing a hook from a layer")

@@ -13,6 +13,7 @@ from congeal.nn.watching import refuse_in_trace
 from congeal.runtime import dtypes, views
 from congeal.runtime.creation import to_tensor
 from congeal.runtime.dtypes import DType
+from congeal.runtime.modes import at_once
 from congeal.runtime.random import draw_uniform
 from congeal.runtime.state import grad_mode
 from congeal.runtime.tensor import Tensor, wrap
@@ -35,6 +36,7 @@ __all__ = [
 class Initializer:
     """Fills a tensor in place when it is called. A subclass defines `forward`."""
 
+    @at_once
     def __call__(self, param: Tensor, block: None = None) -> None:
         if block is not None:
             raise NotImplementedError("an initializer runs at once; it cannot be added to a block")

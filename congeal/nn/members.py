@@ -7,6 +7,8 @@ from typing import Any
 
 from congeal.nn.parameter import Parameter
 from congeal.nn.watching import WatchedDict
+from congeal.runtime.errors import StagingError
+from congeal.runtime.modes import holds_variable, in_static_mode
 from congeal.runtime.state import Watched, state
 from congeal.runtime.tensor import Tensor
 
@@ -118,6 +120,11 @@ class Members(Watched):
         self._check_new_name(name, "buffer", "_buffers")
         if isinstance(tensor, Parameter) or not isinstance(tensor, Tensor | None):
             raise TypeError(f"a buffer must be a plain Tensor or None, not {type(tensor).__name__}")
+        if in_static_mode() and holds_variable(tensor):
+            raise StagingError(
+                f"the buffer {name!r} would be computed again in each run",
+                "register it in `__init__`, or inside `dygraph.guard()`",
+            )
         self._buffers[name] = tensor
         self._set_persistable(name, bool(persistable))
 

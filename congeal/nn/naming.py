@@ -8,12 +8,26 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-_counters: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
+
+class Generator:
+    """Numbers the uses of each key, and puts `prefix` in front."""
+
+    current: Generator
+
+    def __init__(self, prefix: str = "") -> None:
+        self.prefix = prefix
+        self._counters: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
+
+    def __call__(self, key: str) -> str:
+        return f"{self.prefix}{key}_{next(self._counters[key])}"
 
 
-def unique_name(prefix: str) -> str:
-    """`prefix` and a number that it has not had yet."""
-    return f"{prefix}_{next(_counters[prefix])}"
+Generator.current = Generator()
+
+
+def unique_name(key: str) -> str:
+    """`key` and a number that it has not had yet."""
+    return Generator.current(key)
 
 
 @functools.cache

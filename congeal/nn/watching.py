@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from congeal.runtime.errors import StagingError
-from congeal.runtime.state import state, structure_changed
+from congeal.runtime.modes import runs_at_once
+from congeal.runtime.state import state, structure_changed, untraced
+from congeal.runtime.tensor import Function
 
 
 def _reporting(change: Callable[..., Any]) -> Any:
@@ -33,6 +36,22 @@ class WatchedDict(dict[Any, Any]):
 def callee(function: Callable[..., Any]) -> Callable[..., Any]:
     """What to call in place of a function that may be the user's."""
     return function if state.tracer is None else state.tracer.callee(function)
+
+
+def declaring(make: Function) -> Function:
+    """In static mode, make a parameter or a layer at once, and enter it in the startup program."""
+
+    @functools.wraps(make)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        tracer = state.tracer
+        if tracer is None or not runs_at_once(*args, *kwargs.values()):
+            return callee(make)(*args, **kwargs)
+        with untraced():
+            made = make(*args, **kwargs)
+        tracer.declare(args[0] if made is None and args else made)
+        return made
+
+    return cast(Function, wrapper)
 
 
 def refuse_in_trace(action: str) -> None:

@@ -13,6 +13,7 @@ from congeal.ops.creation import filled
 from congeal.ops.declaration import operation
 from congeal.runtime import views
 from congeal.runtime.creation import as_tensor, cast
+from congeal.runtime.modes import at_once
 from congeal.runtime.numbers import require
 from congeal.runtime.state import grad_mode, state
 from congeal.runtime.tensor import Tensor, method
@@ -69,6 +70,7 @@ def zero_(x: Tensor) -> Tensor:
 
 
 @operation
+@at_once
 def set_value(x: Tensor, value: Any) -> None:
     """Take the elements of a tensor or an array of the same shape, unseen by gradients."""
     with grad_mode(False):

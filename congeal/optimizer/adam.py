@@ -117,15 +117,20 @@ class AdamW(Adam):
             multi_precision=multi_precision,
             amsgrad=amsgrad,
         )
+        self._decays, self._lr_ratio = apply_decay_param_fun, lr_ratio
         for members, options in self._groups:
             decay = options["weight_decay"]
             if decay is None or isinstance(decay, WeightDecayRegularizer):
                 raise TypeError("the `weight_decay` of AdamW is a number")
             for parameter, _, own in members:
-                decays = apply_decay_param_fun is None or apply_decay_param_fun(parameter.name)
-                own |= {"weight_decay": None, "shrinkage": decay if decays else None}
-                if lr_ratio is not None:
-                    own["learning_rate"] = options["learning_rate"] * float(lr_ratio(parameter))
+                own |= self._own_options(parameter, options)
+
+    def _own_options(self, parameter: Tensor, options: Options) -> Options:
+        decays = self._decays is None or self._decays(parameter.name)
+        own = {"weight_decay": None, "shrinkage": options["weight_decay"] if decays else None}
+        if self._lr_ratio is not None:
+            own["learning_rate"] = options["learning_rate"] * float(self._lr_ratio(parameter))
+        return own
 
     def _update(
         self, value: Tensor, grad: Tensor, rate: Tensor, old: State, options: Options

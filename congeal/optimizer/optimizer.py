@@ -19,8 +19,16 @@ from congeal.optimizer.scheduler import LRScheduler
 from congeal.regularizer import WeightDecayRegularizer
 from congeal.runtime import dtypes, gradients, prims, views
 from congeal.runtime.creation import cast, scalar
+from congeal.runtime.modes import at_once, in_static_mode
 from congeal.runtime.numbers import number_from
-from congeal.runtime.state import Watched, grad_mode, state, structure_changed, untraced
+from congeal.runtime.state import (
+    Watched,
+    active_tracer,
+    grad_mode,
+    state,
+    structure_changed,
+    untraced,
+)
 from congeal.runtime.tensor import Tensor, wrap
 
 Rate: TypeAlias = float | LRScheduler
@@ -36,6 +44,7 @@ class Optimizer(Watched):
         learning_rate: a number, or a schedule from `optimizer.lr`.
         parameters: tensors, or groups: dicts of `params` and options that replace the optimizer's.
             A group's `learning_rate` is a factor on the optimizer's, as a parameter's own is.
+            In static mode, None stands for those that `minimize` finds.
         weight_decay: a regularizer, or a number for `L2Decay`, for parameters that have none.
         grad_clip: applied to the gradients of each group, before weight decay.
     """
@@ -51,9 +60,11 @@ class Optimizer(Watched):
         multi_precision: bool = False,
         **options: Any,
     ) -> None:
-        refuse_in_trace("making an optimizer")
+        if not in_static_mode():
+            refuse_in_trace("making an optimizer")
+        self._takes_any_parameter = parameters is None and in_static_mode()
         options |= {"weight_decay": weight_decay, "grad_clip": grad_clip}
-        self._groups = make_groups(parameters, options)
+        self._groups = make_groups([] if self._takes_any_parameter else parameters, options)
         self._multi_precision = multi_precision
         self._fixed_rate = wrap(np.zeros((), dtypes.float64))
         self._schedule = learning_rate if isinstance(learning_rate, LRScheduler) else None
@@ -64,17 +75,23 @@ class Optimizer(Watched):
         """What to remember about a parameter, by name, before its first step."""
         return {}
 
+    def _own_options(self, parameter: Tensor, options: Options) -> Options:
+        """The options of one parameter that differ from those of its group."""
+        return {}
+
     def _update(
         self, value: Tensor, grad: Tensor, rate: Tensor, old: State, options: Options
     ) -> tuple[Tensor, State]:
         """The next value of a parameter, and the parts of its state that change."""
         raise NotImplementedError
 
+    @at_once
     def get_lr(self) -> float:
         """The learning rate that the next step will use."""
         self._prepare()
         return self._rate()
 
+    @at_once
     def set_lr(self, value: float) -> None:
         """Change the learning rate of an optimizer that has no schedule."""
         if not isinstance(value, numbers.Real):
@@ -84,6 +101,7 @@ class Optimizer(Watched):
             raise RuntimeError("`set_lr` would conflict with this optimizer's LRScheduler")
         views.assign(self._fixed_rate, scalar(value, dtypes.float64))
 
+    @at_once
     def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
         """Take the learning rate from `scheduler` from now on."""
         if not isinstance(scheduler, LRScheduler):
@@ -93,6 +111,8 @@ class Optimizer(Watched):
 
     def step(self) -> None:
         """Update each trainable parameter that has a gradient. The others do not even decay."""
+        if in_static_mode():
+            raise RuntimeError("in static mode, `minimize(loss)` adds the step to the program")
         self._step(lambda parameter: True)
 
     def minimize(
@@ -104,10 +124,14 @@ class Optimizer(Watched):
     ) -> tuple[list[Any], list[tuple[Tensor, Tensor]]]:
         """`step`, after `loss.backward()`, for `parameters` (all by default) but `no_grad_set`.
 
+        In static mode it adds both the backward pass and the step to the program of `loss`.
         Returns an empty list, and the pairs of parameter and gradient that were used.
         """
         if not isinstance(loss, Tensor):
             raise TypeError(f"the loss must be a tensor, not {type(loss).__name__}")
+        if in_static_mode():
+            builder: Any = state.tracer
+            return [], builder.minimize(self, loss, startup_program, parameters, no_grad_set)
         if startup_program is not None:
             raise NotImplementedError("`startup_program` has no meaning in dynamic mode")
         chosen = self._identify(parameters) if parameters else None
@@ -128,6 +152,7 @@ class Optimizer(Watched):
 
     clear_gradients = clear_grad
 
+    @at_once
     def state_dict(self) -> dict[str, Any]:
         """The state of each parameter under keys made from its name, and that of the schedule.
 
@@ -139,6 +164,7 @@ class Optimizer(Watched):
             entries[_SCHEDULE_KEY] = self._schedule.state_dict()
         return entries
 
+    @at_once
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Continue from a `state_dict`. If it does not fit, that is an error and nothing changes.
 
@@ -167,6 +193,14 @@ class Optimizer(Watched):
 
     def _members(self) -> list[Member]:
         return [member for group in self._groups for member in group.members]
+
+    def _adopt(self, parameters: Iterable[Tensor]) -> None:
+        """Take on parameters of a static program, if the optimizer was made without any."""
+        members, options = self._groups[0]
+        known = {id(member.parameter) for member in members}
+        for parameter in parameters:
+            if self._takes_any_parameter and id(parameter) not in known:
+                members.append(Member(parameter, {}, self._own_options(parameter, options)))
 
     def _trainable(self) -> list[Member]:
         return [member for member in self._members() if not member.parameter.stop_gradient]
@@ -206,7 +240,10 @@ class Optimizer(Watched):
         arrays = self._initial_state(zeros, group.options)
         if self._multi_precision and dtype != parameter.dtype:
             arrays[MASTER] = parameter.numpy()
-        return {name: wrap(np.array(array, dtype, order="C")) for name, array in arrays.items()}
+        made = {name: wrap(np.array(array, dtype, order="C")) for name, array in arrays.items()}
+        for tensor in made.values():
+            tensor._floats = True  # so that it follows its parameter to any device
+        return made
 
     def _rate(self) -> Any:
         return number_from(self._fixed_rate) if self._schedule is None else self._schedule()
@@ -215,6 +252,8 @@ class Optimizer(Watched):
         self._make_state(self._trainable())
         self._watch()
         rate, used = self._rate(), []
+        if in_static_mode() and self._schedule is not None:
+            rate = active_tracer().host_input(self.get_lr)
         with grad_mode(False):
             for members, options in self._groups:
                 pairs = [

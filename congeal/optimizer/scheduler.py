@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 
 from congeal.nn.watching import refuse_in_trace
 from congeal.runtime.errors import StagingError
+from congeal.runtime.modes import at_once
 from congeal.runtime.numbers import convert, is_staged
 from congeal.runtime.state import state, untraced
 from congeal.runtime.tensor import Tensor
@@ -34,6 +35,7 @@ class LRScheduler:
     base_lr: float
     verbose: bool
 
+    @at_once
     def __init__(
         self, learning_rate: float = 0.1, last_epoch: int = -1, verbose: bool = False
     ) -> None:
@@ -106,6 +108,7 @@ class LRScheduler:
             name = type(self).__name__
             print(f"Epoch {self.last_epoch}: {name} set learning rate to {self.last_lr}.")
 
+    @at_once
     def _change(self, change: Change, argument: Any) -> None:
         tracer = state.tracer
         if tracer is None:
@@ -119,6 +122,7 @@ class LRScheduler:
         tracer.defer(lambda: change(self))
         _postponed.setdefault(tracer, []).append((self, change))
 
+    @at_once
     def _read(self, get: Callable[[Any], Any]) -> Any:
         tracer = state.tracer
         if tracer is None:

@@ -124,6 +124,17 @@ class Block:
                 yield from region.walk()
 
 
+class Switches(NamedTuple):
+    """The optimisations that a back end may make; `BuildStrategy` describes them."""
+
+    fuse: bool = True
+    memory_optimize: bool = True
+    enable_inplace: bool = True
+
+
+ALL_ON = Switches()
+
+
 @dataclass(eq=False, repr=False)
 class Program:
     """A function from tensors to tensors that changes none of them.
@@ -138,6 +149,11 @@ class Program:
     name: str = "main"
     steady: frozenset[int] = frozenset()
     updates: dict[int, int] = field(default_factory=dict)
+    switches: Switches = ALL_ON
+    # Of a traced function, and not of copies: the outside tensor behind each input that is no
+    # argument, and the tensors in the result.
+    captured: dict[Value, Any] = field(default_factory=dict, init=False)
+    returned: list[Value] = field(default_factory=list, init=False)
 
     @property
     def inputs(self) -> Sequence[Value]:

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, cast
 
+from congeal.runtime.errors import StagingError
 from congeal.runtime.ir import Value
 from congeal.runtime.state import state, untraced
 from congeal.runtime.tensor import Function, Tensor
@@ -18,18 +19,28 @@ def in_static_mode() -> bool:
 
 def runs_at_once(*arguments: Any) -> bool:
     """Whether this is static mode, and none of the arguments is a variable of a program."""
-    return in_static_mode() and not any(
-        isinstance(x, Tensor) and type(x._data) is Value for x in arguments
-    )
+    return in_static_mode() and not any(map(holds_variable, arguments))
+
+
+def holds_variable(item: Any) -> bool:
+    """Whether `item` is a traced tensor, or a dict with one."""
+    if isinstance(item, dict):
+        return any(map(holds_variable, item.values()))
+    return isinstance(item, Tensor) and type(item._data) is Value
 
 
 def at_once(function: Function) -> Function:
-    """In static mode, run `function` now, and not with each run, unless it is given a variable."""
+    """In static mode, run `function` now and not with each run, unless it acts on a variable."""
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if state.tracer is None or not runs_at_once(*args, *kwargs.values()):
+        if state.tracer is None or not runs_at_once(*args[:1]):
             return function(*args, **kwargs)
+        if not runs_at_once(*args, *kwargs.values()):
+            raise StagingError(
+                f"`{function.__name__}` acts at once, but is given a variable, which has no data",
+                "give it arrays; to write in each run, use `assign` under `no_grad()`",
+            )
         with untraced():
             return function(*args, **kwargs)
 

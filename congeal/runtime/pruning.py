@@ -39,7 +39,8 @@ def prune(
         for new, old in enumerate(chosen)
         if program.updates.get(old) in moved
     }
-    return Program(body, program.name, steady, {new: old for old, new in taken.items()}), kept
+    updates = {new: old for old, new in taken.items()}
+    return Program(body, program.name, steady, updates, program.switches), kept
 
 
 def remove_dead_code(body: Block, keep_inputs: bool = True, keep_checks: bool = True) -> None:

@@ -13,14 +13,16 @@ import numpy as np
 
 from congeal.runtime import dtypes, prims, views
 from congeal.runtime.creation import constant, to_tensor
+from congeal.runtime.modes import at_once
 from congeal.runtime.numbers import as_size, is_staged
 from congeal.runtime.places import as_place
 from congeal.runtime.tensor import Tensor, wrap
 
 generator_key = wrap(np.array([int.from_bytes(os.urandom(7)), 0], np.int64))
-generator_key.name = "random_key"
+generator_key.name, generator_key._floats = "random_key", True
 
 
+@at_once
 def seed(seed: int) -> None:
     """Restart the random numbers, so that the same draws give the same results."""
     if not is_staged(seed):
@@ -28,12 +30,14 @@ def seed(seed: int) -> None:
     views.assign(generator_key, to_tensor([seed, 0], "int64"))
 
 
+@at_once
 def get_rng_state(device: Any = None) -> list[Tensor]:
     """Where the random numbers stand, for `set_rng_state`. `save` can write it."""
     as_place(device)
     return [views.clone(generator_key)]
 
 
+@at_once
 def set_rng_state(state_list: Sequence[Any], device: Any = None) -> None:
     """Continue the random numbers from a state of `get_rng_state`."""
     as_place(device)

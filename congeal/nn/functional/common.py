@@ -17,6 +17,7 @@ from congeal.nn.functional.normalization import vector_norm
 from congeal.ops.arguments import axis_of, into
 from congeal.runtime import dtypes, prims, views
 from congeal.runtime.creation import as_tensor, cast
+from congeal.runtime.modes import by_mode
 from congeal.runtime.numbers import as_size, is_staged, number_from, require, select
 from congeal.runtime.random import draw_uniform, generator_key
 from congeal.runtime.state import grad_mode
@@ -112,14 +113,21 @@ def dropout(
     if not is_staged(p) and p == 0:
         return x
     upscales = mode == "upscale_in_train"
-    if not training:
-        return into(x if inplace else None, views.clone(x) if upscales else x * (1 - p))
+    result = by_mode(
+        training,
+        lambda: _dropped(x, p, axis, upscales),
+        lambda: views.clone(x) if upscales else x * (1 - p),
+    )
+    return into(x if inplace else None, result)
+
+
+def _dropped(x: Tensor, p: Any, axis: int | Sequence[int] | None, upscales: bool) -> Tensor:
     shape = x.sizes
     if axis is not None:
         axes = [axis_of("dropout", x, a) for a in (axis if isinstance(axis, Sequence) else [axis])]
         shape = tuple(size if a in axes else 1 for a, size in enumerate(shape))
     survivors = floating("dropout", x) * (1 / select(p < 1, 1.0 - p, 1.0)) if upscales else x
-    return into(x if inplace else None, zero_unless(_draw(shape, p) >= p, survivors))
+    return zero_unless(_draw(shape, p) >= p, survivors)
 
 
 def _draw(shape: Sequence[Any], p: Any) -> Tensor:

@@ -19,6 +19,7 @@ from congeal.nn.functional.arguments import (
 from congeal.ops.arguments import axis_of, into, widened
 from congeal.runtime import dtypes, prims, views
 from congeal.runtime.creation import cast, scalar, unify
+from congeal.runtime.modes import by_mode
 from congeal.runtime.numbers import as_size, require
 from congeal.runtime.sizes import product
 from congeal.runtime.state import grad_mode
@@ -103,16 +104,23 @@ def batch_norm(
 
     offset = None if bias is None else spread(bias)
     gain = 1 if weight is None else spread(weight)
-    if not training if use_global_stats is None else use_global_stats:
+
+    def by_running() -> Tensor:
         # One multiply and one add, with factors that a convolution before them can absorb.
         scale = gain / prims.sqrt(spread(prims.detach(running_var)) + epsilon)
         shift = spread(prims.detach(running_mean)) * scale
         return cast(y * scale + (-shift if offset is None else offset - shift), x.dtype)
-    mean, centred, variance = _moments(y, *(a for a in range(x.ndim) if a != axis))
-    for running, batch in ((running_mean, mean), (running_var, variance)):
-        _track(running, batch, momentum, x.size > 0)
-    y = centred * (gain / prims.sqrt(variance + epsilon))
-    return cast(y if offset is None else y + offset, x.dtype)
+
+    def by_batch() -> Tensor:
+        mean, centred, variance = _moments(y, *(a for a in range(x.ndim) if a != axis))
+        for running, batch in ((running_mean, mean), (running_var, variance)):
+            _track(running, batch, momentum, x.size > 0)
+        scaled = centred * (gain / prims.sqrt(variance + epsilon))
+        return cast(scaled if offset is None else scaled + offset, x.dtype)
+
+    if use_global_stats is None:
+        return by_mode(training, by_batch, by_running)
+    return by_running() if use_global_stats else by_batch()
 
 
 def _track(running: Tensor, batch: Tensor, momentum: float, has_samples: Any) -> None:
