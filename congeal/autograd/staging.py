@@ -96,7 +96,7 @@ def _with_backward(
         return with_tensors(result, outputs)
     values = [outputs[position]._data for position in positions]
     # Grad mode is on so that nothing is detached, in case the backward is differentiated too.
-    with tracer.inside(Block()) as region, grad_mode(True):
+    with tracer.aside(Block(), "the `backward` of a PyLayer") as region, grad_mode(True):
         params = [traced(region.add_param(value.type), True) for value in values * 2]
         given = dict(zip(positions, params, strict=False))
         grads = [

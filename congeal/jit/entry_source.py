@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from congeal.jit.staging.checks import Checks, Miss
 from congeal.jit.staging.forms import DIFFERS, Form
 from congeal.jit.staging.guards import Guards
+from congeal.jit.staging.values import KEYS
 from congeal.jit.tracing import RETURNED
 
 # The handlers are for what a changed object may raise while the guards fetch from it.
@@ -95,7 +96,8 @@ def direct_source(checks: Checks, count: int, arrays: str, result: Sequence[str]
 def _is_literal(form: Form) -> bool:
     if form.same is not DIFFERS or form.kind in ("tensor", "number"):
         return True
-    return form.kind in ("list", "tuple", "dict") and form.meta in (list, tuple, (dict, None))
+    is_ordinary = form.kind in ("list", "tuple", "dict") and KEYS not in (form.keys or ())
+    return is_ordinary and form.meta in (list, tuple, (dict, None))
 
 
 def result_source(state: Form, guards: Guards) -> list[str] | None:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from congeal.jit.spec import InputSpec
 from congeal.jit.staging import calls
-from congeal.jit.staging.forms import DIFFERS, Form, Joiner, Snapshots
+from congeal.jit.staging.forms import Form, Joiner, Snapshots
 from congeal.jit.staging.guards import Guards
 from congeal.jit.staging.host import forget_payloads
 from congeal.jit.staging.inputs import Input
@@ -21,7 +21,7 @@ from congeal.jit.staging.signals import NEVER, Exit, Raised, Retrace
 from congeal.jit.staging.slots import CONTAINERS, GradSlot, Slot, TensorSlot
 from congeal.jit.staging.transport import flatten_fully
 from congeal.runtime import dtypes
-from congeal.runtime.errors import StagingError
+from congeal.runtime.errors import Location, StagingError
 from congeal.runtime.ir import Program, Value
 from congeal.runtime.state import grad_mode, state, untraced
 from congeal.runtime.tensor import Tensor
@@ -167,6 +167,7 @@ def _collect(session: Session, request: Request, end: Any) -> Trace:
         snapshot = snapshot_state(Snapshots(guards.is_outside, keeps_view=stays_a_view), end, slots)
     form = Joiner(())(snapshot)
     outputs = flatten_fully(snapshot, form)
+    _check_result(session, form)
     inputs = guards.inputs.all
     written = [entry for entry in inputs if entry.twin._data is not entry.value]
     guard_separation(
@@ -198,7 +199,20 @@ def _collect(session: Session, request: Request, end: Any) -> Trace:
     )
 
 
-def held_objects(form: Form) -> list[Any]:
-    """The objects that a form holds as they are."""
-    held = [node.same for node in form.nodes() if node.same is not DIFFERS]
-    return held + [x for node in form.nodes() if node.element for x in held_objects(node.element)]
+def _check_result(session: Session, form: Form) -> None:
+    """Make sure that what the call leaves behind is as good as the eager objects."""
+    session.elements.check()
+    pending = [form]
+    while pending:
+        for node in pending.pop().nodes():
+            pending += filter(None, [node.element])
+            if node.kind == "dict":
+                session.needs_order(node.keys or ())
+            item = node.same
+            if isinstance(item, Iterator) and not session.guards.is_outside(item):
+                code = getattr(item, "gi_code", None)
+                raise StagingError(
+                    f"a {type(item).__name__} outlives the call, and would run outside the program",
+                    "put its items in a list",
+                    code and Location(code.co_filename, code.co_firstlineno, code.co_name),
+                )

@@ -10,7 +10,7 @@ from congeal.runtime import control, dtypes, prims, views
 from congeal.runtime.creation import scalar, stack
 from congeal.runtime.numbers import as_size
 from congeal.runtime.random import generator_key
-from congeal.runtime.state import state
+from congeal.runtime.state import active_tracer, state
 from congeal.runtime.tensor import Tensor
 
 Tensors = Sequence[Tensor]
@@ -56,7 +56,7 @@ def scan(
     """Run `outputs, states = step(rows, states)` down the first axis of `inputs`.
 
     Returns the stacked outputs, each of the type of one in `like`, and the last states. `draws`
-    says that `step` may use random numbers; it may write to no other tensor.
+    says that `step` runs the user's code, which may use random numbers; any other writes nothing.
     """
     empty = [prims.zeros((0, *x.sizes), x.dtype) for x in like]
     if state.tracer is not None:
@@ -97,7 +97,8 @@ def _staged(
 
     end = prims.size_value(size=length)
     initial = [scalar(0, dtypes.int64), *map(views.clone, written), *states, *empty]
-    _, *final = control.while_loop(lambda time, *_: time < end, body, initial)
+    loop = (lambda time, *_: time < end), body, initial
+    _, *final = (written and active_tracer().repeat(*loop)) or control.while_loop(*loop)
     values, last, history = refill(groups, final)
     for target, value in zip(written, values, strict=True):
         views.assign(target, value)

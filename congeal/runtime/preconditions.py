@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from congeal.runtime import prims
-from congeal.runtime.dtypes import int64
 from congeal.runtime.ir import Op, Value
 from congeal.runtime.numbers import Number, is_staged, require, scalar_tensor
 from congeal.runtime.primitive import Primitive
@@ -58,22 +57,6 @@ def emit_checks(op: Op) -> None:
         for condition in conditions_of(op):
             if not condition.is_proved():
                 _require(condition)
-
-
-def emit_catchable_checks(op: Op) -> None:
-    """As `emit_checks`, but each failure goes through `require`, where a handler can take it."""
-    if op.primitive not in _INDEXED:
-        return emit_checks(op)
-    value, size = _index_and_size(op)
-    index = prims.cast(prims.reshape(wrap(value), shape=(product(value.shape),)), dtype=int64)
-    index = prims.concat(index, prims.zeros((1,), int64), axis=0)  # so that it is not empty
-    limit = prims.size_value(size=size)
-    is_given = prims.iota(size=index.sizes[0]) < prims.size_value(size=product(value.shape))
-    outside = ((index < -limit) | (index >= limit)) & is_given
-    first = prims.take(index, prims.argmax(prims.cast(outside, dtype=int64), axis=0), axis=0)
-    message = "index {} is out of range for a size of {}"
-    is_inside = ~prims.reduce_any(outside, axes=(0,))
-    require(is_inside, IndexError, message, Number(int, first), _staged(size))
 
 
 def _require(condition: Condition) -> None:

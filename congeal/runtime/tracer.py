@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -99,7 +99,9 @@ class Tracer:
             return known.outputs
         types = primitive.infer(*inputs, **attrs, **({"regions": regions} if regions else {}))
         block = self.blocks[-1]
-        op = Op(primitive, inputs, attrs, tuple(regions), self.location or user_location(self.layers))
+        op = Op(
+            primitive, inputs, attrs, tuple(regions), self.location or user_location(self.layers)
+        )
         op.outputs = tuple(
             Value(type, block, op) for type in (types if isinstance(types, list) else [types])
         )
@@ -118,7 +120,9 @@ class Tracer:
             raise _escaped("a size")
         if primitive.prepare is not None:
             inputs = primitive.prepare(*inputs, **attrs)
-        (value,) = self.emit(primitive, *map(self.value_of, inputs), **attrs)
+        values = list(map(self.value_of, inputs))
+        self.before_op(primitive, values, attrs)
+        (value,) = self.emit(primitive, *values, **attrs)
         out = wrap(value)
         if primitive.vjp and value.dtype in FLOATS:
             wanted = any(not self.twin(x)._stop_gradient for x in inputs)
@@ -164,6 +168,9 @@ class Tracer:
             self.leaves[twin._data] = twin
         return twin
 
+    def before_op(self, primitive: Primitive, inputs: list[Value], attrs: dict[str, Any]) -> None:
+        """Tensor code is about to record an op."""
+
     def before_write(self, tensor: Tensor, data: bool = True) -> None:
         """A traced tensor's value is about to change; or, without `data`, its gradient or flags."""
 
@@ -202,6 +209,13 @@ class Tracer:
 
     def declare(self, owner: Any) -> None:
         """A parameter, or a layer, has been made in static mode."""
+
+    def repeat(self, test: Callable[..., Any], body: Callable[..., Any], initial: Any) -> Any:
+        """What `control.while_loop` gives, for a body that calls the user's code; or None."""
+
+    def aside(self, block: Block, what: str) -> AbstractContextManager[Block]:
+        """As `inside`, for the user's code that runs at another time, such as in `backward`."""
+        return self.inside(block)
 
     def host_input(self, read: Callable[[], float]) -> Any:
         """A Python float that is read before each run, such as a learning rate."""

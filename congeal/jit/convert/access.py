@@ -8,6 +8,7 @@ import gast
 
 from congeal.jit.convert.analysis import declared, local_names
 from congeal.jit.convert.base import Converter, Node, is_generated, literal, name
+from congeal.jit.convert.expressions import OPERATORS
 
 _GROWS = ("append", "extend")
 
@@ -137,7 +138,7 @@ class ConvertAccess(Converter):
         read.may_be_unbound = target.may_be_unbound
         holes = {
             "OLD": self.visit(read),
-            "OP": literal(type(node.op).__name__),
+            "OP": literal(OPERATORS[type(node.op)]),
             "VALUE": node.value,
         }
         return self.statements("X = _cg.augment(OLD, OP, VALUE)", node, X=target, **holes)
@@ -168,6 +169,8 @@ class ConvertAccess(Converter):
         else:
             function = self.visit(function)
         node.func = self.expr(f"_cg.{caller}(F)", function, F=function)
+        if any(keyword.arg is None for keyword in node.keywords):
+            node.func = self.expr("_cg.with_keywords(F)", function, F=node.func)
         node.args, node.keywords = self.visit_all(node.args), self.visit_all(node.keywords)
         return node
 

@@ -16,6 +16,8 @@ Node: TypeAlias = Any
 RUNTIME = "_cg"
 FUNCTIONS = (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda)
 COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)
+_SCOPES = (*FUNCTIONS, gast.ClassDef)
+_LEAVES = (gast.Name, gast.Constant)
 _POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 
 
@@ -54,10 +56,22 @@ def header(definition: Node) -> list[Node]:
 
 def walk_scope(*nodes: Node) -> Iterator[Node]:
     """The nodes and those below them, without the bodies of nested functions and classes."""
-    for node in nodes:
-        yield node
-        is_scope = isinstance(node, (*FUNCTIONS, gast.ClassDef))
-        yield from walk_scope(*(header(node) if is_scope else gast.iter_child_nodes(node)))
+    pending = list(reversed(nodes))
+    while pending:
+        yield (node := pending.pop())
+        if type(node) not in _LEAVES:
+            pending += reversed(header(node) if isinstance(node, _SCOPES) else _children(node))
+
+
+def _children(node: Node) -> list[Node]:
+    children = []
+    for field in node._fields:
+        value = getattr(node, field, None)
+        if type(value) is list:
+            children += [item for item in value if isinstance(item, gast.AST)]
+        elif field != "ctx" and isinstance(value, gast.AST):
+            children.append(value)
+    return children
 
 
 @functools.cache

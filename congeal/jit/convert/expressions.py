@@ -1,4 +1,4 @@
-"""Converts the operators that Python offers no hook for, and string formatting."""
+"""Converts operators, displays and string formatting."""
 
 from __future__ import annotations
 
@@ -6,7 +6,12 @@ import gast
 
 from congeal.jit.convert.base import Converter, Node, literal, walk_scope
 
-_NATIVE = (gast.Lt, gast.LtE, gast.Gt, gast.GtE)
+OPERATORS = {
+    gast.Add: "add", gast.Sub: "sub", gast.Mult: "mul", gast.Div: "truediv", gast.Mod: "mod",
+    gast.FloorDiv: "floordiv", gast.Pow: "pow", gast.MatMult: "matmul", gast.BitAnd: "and",
+    gast.BitOr: "or", gast.BitXor: "xor", gast.LShift: "lshift", gast.RShift: "rshift",
+}  # fmt: skip
+_SIGNS = {gast.USub: "neg", gast.UAdd: "pos", gast.Invert: "invert"}
 
 
 def _can_defer(*nodes: Node) -> bool:
@@ -65,14 +70,12 @@ class ConvertLogic(Converter):
         if not _can_defer(*node.comparators[1:]):
             return node
         links = [self.expr("(OP, lambda: X)", node, OP=op, X=right) for op, right in rest]
-        if not links and isinstance(node.ops[0], _NATIVE) and isinstance(first[1], gast.Constant):
-            return node
         holes = {"A": node.left, "OP": first[0], "B": first[1], "LINKS": links}
         return self.expr("_cg.compare(A, OP, B, LINKS)", node, **holes)
 
 
 class ConvertFormatting(Converter):
-    """Convert f-strings and `%`, whose values may not be known yet."""
+    """Convert f-strings, whose values may not be known yet."""
 
     def visit_JoinedStr(self, node: Node) -> Node:
         return self.expr("_cg.join_text(PARTS)", node, PARTS=self.visit_all(node.values))
@@ -85,8 +88,35 @@ class ConvertFormatting(Converter):
         }
         return self.expr("_cg.formatted(VALUE, CONVERSION, SPEC)", node, **holes)
 
+
+class ConvertOperators(Converter):
+    """Convert arithmetic, which may run the user's methods, and displays that hash their keys."""
+
     def visit_BinOp(self, node: Node) -> Node:
         self.generic_visit(node)
-        if not isinstance(node.op, gast.Mod) or isinstance(node.right, gast.Constant):
+        holes = {"A": node.left, "OP": literal(OPERATORS[type(node.op)]), "B": node.right}
+        return self.expr("_cg.binary(A, OP, B)", node, **holes)
+
+    def visit_UnaryOp(self, node: Node) -> Node:
+        self.generic_visit(node)
+        if type(node.op) not in _SIGNS or isinstance(node.operand, gast.Constant):
             return node
-        return self.expr("_cg.modulo(A, B)", node, A=node.left, B=node.right)
+        return self.expr(
+            "_cg.unary(OP, X)", node, OP=literal(_SIGNS[type(node.op)]), X=node.operand
+        )
+
+    def visit_Set(self, node: Node) -> Node:
+        self.generic_visit(node)
+        if all(isinstance(item, gast.Constant) for item in node.elts):
+            return node
+        return self.expr("_cg.new_set([ITEMS])", node, ITEMS=node.elts)
+
+    def visit_Dict(self, node: Node) -> Node:
+        self.generic_visit(node)
+        if all(isinstance(key, gast.Constant) for key in node.keys):
+            return node
+        entries = [
+            self.expr("(K, V)", value, K=key, V=value) if key else self.expr("(V,)", value, V=value)
+            for key, value in zip(node.keys, node.values, strict=True)
+        ]
+        return self.expr("_cg.new_dict(ENTRIES)", node, ENTRIES=entries)

@@ -15,7 +15,7 @@ from congeal.jit.convert.access import ConvertAccess, ConvertUnpacking
 from congeal.jit.convert.analysis import Boundness, Liveness, local_names
 from congeal.jit.convert.base import RUNTIME, Converter, Node
 from congeal.jit.convert.control import ConvertControl, walrus_targets
-from congeal.jit.convert.expressions import ConvertFormatting, ConvertLogic
+from congeal.jit.convert.expressions import ConvertFormatting, ConvertLogic, ConvertOperators
 from congeal.jit.convert.lowering import LowerFunctions, LowerMatch, LowerStatements
 from congeal.jit.convert.source import (
     Unconvertible,
@@ -94,6 +94,7 @@ def _rewrite(function: FunctionType) -> Node:
         LowerFunctions(),
         _Analyse(),
         ConvertFormatting(),
+        ConvertOperators(),
         ConvertUnpacking(),
         ConvertAccess(code.co_freevars),
         ConvertLogic(),

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import operator
 import sys
+from collections import deque
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from congeal.jit.staging import lists, prelude
+from congeal.jit.staging import lists, tables
 from congeal.jit.staging.origins import extends_library, is_foreign, is_library, is_users
 from congeal.jit.staging.protocols import users_special
 from congeal.jit.staging.session import current
@@ -22,18 +23,23 @@ from congeal.jit.staging.slots import (
     attribute_slot,
     class_attribute,
 )
+from congeal.jit.staging.standard import arithmetic
 from congeal.jit.staging.values import (
     UNBOUND,
     Choice,
     Opaque,
+    as_choice,
     for_each,
+    has_run,
     is_optional,
     is_symbolic,
     range_length,
 )
 from congeal.nn import Layer
+from congeal.runtime import dtypes
+from congeal.runtime.creation import to_tensor
 from congeal.runtime.errors import StagingError
-from congeal.runtime.numbers import Number, is_staged, require, select
+from congeal.runtime.numbers import Number, is_staged, number_from, require, select
 from congeal.runtime.state import Watched
 from congeal.runtime.tensor import Tensor
 
@@ -55,10 +61,8 @@ def present(value: Any, error: type[Exception], message: str) -> Any:
         raise error(message)
     if not is_optional(value):
         return value
-    is_set = current().paths.tag_test(value, lambda alternative: alternative is not UNBOUND)
-    require(is_set, error, "{}", message)
-    kept = {tag: x for tag, x in value.alternatives.items() if x is not UNBOUND}
-    return Choice(value.tag, kept) if len(kept) > 1 else next(iter(kept.values()))
+    require(tables.is_set(value), error, "{}", message)
+    return tables.without_unbound(value)
 
 
 def bound(value: Any, name: str) -> Any:
@@ -119,6 +123,8 @@ def get_attribute(owner: Any, name: Any, /, *default: Any, growing: bool = False
         return getattr(owner, name, *default)
     if type(owner) is Choice or type(name) is Choice:
         return for_each(get_attribute, owner, name, *default)
+    if is_staged(owner) and owner.kind is not float and name in ("bit_length", "bit_count"):
+        return functools.partial(getattr(arithmetic, name), owner)
     if default:
         is_there = has_attribute(owner, name)
         return session.branch(is_there, lambda: get_attribute(owner, name), lambda: default[0])
@@ -144,7 +150,8 @@ def _instance_attribute(owner: Any, name: str, growing: bool) -> Any:
     member = class_attribute(cls, name)
     is_stored = type(member) is MemberDescriptorType or not hasattr(type(member), "__set__")
     if isinstance(owner, ModuleType):
-        session.guards.read_namespace(vars(owner))
+        getattr(owner, name, None)  # a module may import a part of itself on first use
+        session.guards.read_namespace(vars(owner), is_named=True)
     if is_stored and not (isinstance(owner, Tensor) and isinstance(member, FunctionType)):
         value = _read(attribute_slot(owner, name), growing)
         if value is not UNBOUND:
@@ -185,7 +192,7 @@ def _inherited(proxy: Any, name: str) -> Any:
             current().guards.read_class_attribute(base, name)
             if name in ("__setattr__", "__getattribute__") and is_foreign(base):
                 return functools.partial(
-                    _store if name == "__setattr__" else _instance_attribute_of, proxy.__self__
+                    store if name == "__setattr__" else _instance_attribute_of, proxy.__self__
                 )
             return _through_descriptor(
                 vars(base)[name], proxy.__self__, name, lambda: getattr(proxy, name)
@@ -204,7 +211,7 @@ def has_attribute(owner: Any, name: str, /) -> Any:
     if not isinstance(owner, (type, Opaque, Number)):
         value = _read(attribute_slot(owner, name))
         if is_optional(value):
-            return current().paths.tag_test(value, lambda alternative: alternative is not UNBOUND)
+            return tables.is_set(value)
     try:
         get_attribute(owner, name)
     except AttributeError:
@@ -225,10 +232,11 @@ def set_attribute(owner: Any, name: str, value: Any, /) -> None:
         return owner.each(lambda alternative: set_attribute(alternative, name, value))
     if method := users_special(owner, "__delattr__" if is_deletion else "__setattr__"):
         return method(name) if is_deletion else method(name, value)
-    _store(owner, name, value)
+    store(owner, name, value)
 
 
-def _store(owner: Any, name: str, value: Any) -> None:
+def store(owner: Any, name: str, value: Any) -> None:
+    """`object.__setattr__`."""
     session, cls = current(), type(owner)
     member, arguments = class_attribute(cls, name), () if value is UNBOUND else (value,)
     if isinstance(member, property):
@@ -266,6 +274,18 @@ def _first_choice(owner: Any, index: Any) -> Choice | None:
     return next((x for x in (owner, *parts, *ends) if type(x) is Choice), None)
 
 
+def _with_known_step(index: Any) -> Any:
+    step = as_choice(index.step) if type(index) is slice else None
+    return index if step is None else slice(index.start, index.stop, step)
+
+
+def _tensor_index(index: Any) -> Any:
+    """An index with a tensor in place of each list of staged length."""
+    if type(index) is tuple:
+        return tuple(map(_tensor_index, index))
+    return current().callee(to_tensor)(index, "int64") if has_run(index) else index
+
+
 def _substitute(item: Any, old: Any, new: Any) -> Any:
     if type(item) is slice:
         return slice(*_substitute((item.start, item.stop, item.step), old, new))
@@ -279,16 +299,17 @@ def get_item(owner: Any, index: Any, /) -> Any:
     session = current()
     if session.is_idle:
         return owner[index]
+    index = tuple(map(_with_known_step, index)) if type(index) is tuple else _with_known_step(index)
     if (choice := _first_choice(owner, index)) is not None:
         return choice.each(
             lambda x: get_item(x if owner is choice else owner, _substitute(index, choice, x))
         )
     if isinstance(owner, Tensor):
-        return owner[index]
+        return owner[_tensor_index(index)]
     if method := users_special(owner, "__getitem__"):
         return method(index)
     if isinstance(owner, dict):
-        return _dict_item(owner, index)
+        return tables.get(owner, index)
     if isinstance(owner, type):
         return owner[index]  # type: ignore[index]
     index = lists.as_index(index)
@@ -302,6 +323,14 @@ def get_item(owner: Any, index: Any, /) -> Any:
             (index >= -length) & (index < length), IndexError, "range object index out of range"
         )
         return owner.start + select(index < 0, index + length, index) * owner.step
+    if isinstance(owner, range) and (is_symbolic(owner) or lists.is_staged_access(owner, index)):
+        return lists.get(session.callee(list)(owner), index)
+    if isinstance(owner, np.ndarray) and is_staged(index) and owner.dtype in dtypes.ALL:
+        session.needs_python_loop()
+        session.check_progress(owner)
+        return number_from(to_tensor(owner)[index]) if owner.ndim == 1 else to_tensor(owner)[index]
+    if isinstance(owner, deque) and lists.is_staged_access(owner, index):
+        return lists.get(list(owner), index)
     if isinstance(owner, (list, tuple)):
         return lists.get(owner, index) if lists.is_staged_access(owner, index) else owner[index]
     if is_staged(index) and isinstance(owner, (Layer, str)):
@@ -309,30 +338,6 @@ def get_item(owner: Any, index: Any, /) -> Any:
     return (
         session.callee(owner.__getitem__)(index) if hasattr(owner, "__getitem__") else owner[index]
     )
-
-
-def _dict_item(table: dict[Any, Any], key: Any) -> Any:
-    session = current()
-    if is_staged(key):
-        session.needs_python_loop()
-        return session.callee(prelude.look_up)(table, key)
-    session.guards.expose(key)
-    if key not in table and hasattr(table, "__missing__"):
-        factory = getattr(table, "default_factory", None)
-        if factory is None:
-            return session.callee(table.__missing__)(key)
-        set_item(table, key, session.callee(factory)())
-    value = table[key]
-    if not is_optional(value):
-        return value
-
-    def missing() -> Any:
-        lists.touch_contents(table)
-        del table[key]
-        return _dict_item(table, key)
-
-    is_there = session.paths.tag_test(value, lambda alternative: alternative is not UNBOUND)
-    return session.branch(is_there, lambda: present(value, KeyError, key), missing)
 
 
 def set_item(owner: Any, index: Any, value: Any, /) -> None:
@@ -357,12 +362,13 @@ def set_item(owner: Any, index: Any, value: Any, /) -> None:
             arguments = (session.callee(list)(value),)
         if lists.is_staged_access(owner, index):
             return lists.put(owner, index, *arguments)
-    if isinstance(owner, dict) and not arguments:
-        get_item(owner, index)
-    if isinstance(owner, CONTAINERS):
-        session.guards.expose(index)
+    if isinstance(owner, dict):
+        return tables.put(owner, index, value)
+    if isinstance(owner, Tensor):
+        index = _tensor_index(index)
+    elif isinstance(owner, CONTAINERS) and not has_run(owner):
         lists.touch_contents(owner)
-    elif not isinstance(owner, Tensor) and hasattr(owner, name):
+    elif hasattr(owner, name):
         if is_library(type(owner)) or not isinstance(owner, np.ndarray):
             return session.callee(getattr(owner, name))(index, *arguments)
         change_array(owner)

@@ -7,14 +7,16 @@ while another can still be seen. The trace then starts again, and that merge mak
 from __future__ import annotations
 
 import gc
+import inspect
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from congeal.jit.staging.values import Run
+from congeal.jit.convert.base import RUNTIME
+from congeal.jit.staging.values import Choice, Run
 from congeal.runtime.numbers import Number
 from congeal.runtime.tensor import Tensor
 from congeal.runtime.tracer import Tracer
@@ -37,25 +39,38 @@ class Machinery:
     """An object of the staging code that holds none of the user's."""
 
 
-def reachable(roots: Iterable[Any], stop: Any) -> dict[int, Any]:
-    """By id, the objects that `roots` lead to, not looking inside those whose id is in `stop`."""
+_CLOSED = (type, ModuleType, Tracer, Machinery, np.ndarray)
+
+
+def reachable(roots: Iterable[Any], stop: Any, paths: Any = None) -> dict[int, Any]:
+    """By id, the objects that `roots` lead to, not looking inside those whose id is in `stop`.
+
+    With `paths`, a choice leads only to the alternatives that it can have on the current one.
+    """
     found: dict[int, Any] = {}
     pending = list(roots)
     while pending:
         item = pending.pop()
-        if type(item) in _PLAIN or id(item) in found:
+        if (kind := type(item)) in _PLAIN or id(item) in found:
             continue
         found[id(item)] = item
-        if isinstance(item, Tensor):
+        if issubclass(kind, Tensor):
             pending += item._base, item._grad
-        elif isinstance(item, FunctionType):
+        elif kind is FunctionType:
             pending += item.__closure__, item.__defaults__, item.__kwdefaults__
-        elif not (
-            id(item) in stop
-            or isinstance(item, (type, ModuleType, Tracer, Machinery, Run, np.ndarray))
-        ):
+        elif paths and kind is Choice:
+            pending += paths.possible(item).values()
+        elif kind is Run:
+            pending += item.element.held_objects()
+        elif not (id(item) in stop or issubclass(kind, _CLOSED) or _is_under_way(item)):
             pending += gc.get_referents(item)
     return found
+
+
+def _is_under_way(item: Any) -> bool:
+    """Such a generator's variables are in its Frame; the rest of it may belong to an ended path."""
+    is_converted = type(item) is GeneratorType and RUNTIME in item.gi_code.co_freevars
+    return is_converted and inspect.getgeneratorstate(item) != inspect.GEN_CREATED
 
 
 @dataclass(eq=False)
@@ -71,9 +86,11 @@ class Aliases(Machinery):
 
     def __init__(self) -> None:
         self.groups: dict[int, Group] = {}
+        self.copies: set[int] = set()
 
     def link(self, objects: list[Any], site: Any) -> None:
-        """Record that the objects may be one."""
+        """Record that the first object is a copy that stands for any of the others."""
+        self.copies.add(id(objects[0]))
         known = {self.groups[id(item)] for item in objects if id(item) in self.groups}
         group = max(known, key=lambda g: len(g.members), default=None) or Group()
         added = {id(item): item for item in objects}
@@ -83,3 +100,9 @@ class Aliases(Machinery):
         group.members |= added
         group.sites.add(site)
         self.groups.update(dict.fromkeys(added, group))
+
+
+def may_be(member: Any, item: Any) -> bool:
+    """Whether a member of the group of `item` is of a kind that could be, or hold, that object."""
+    kind = Tensor if isinstance(item, Tensor) else type(item)
+    return member is not item and isinstance(member, (kind, Run, Aliases))

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import inspect
 from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 from congeal.jit.convert import Unconvertible, convert, is_converted
-from congeal.jit.staging import overloads, prelude, purity
+from congeal.jit.staging import overloads, prelude, purity, records, standard
+from congeal.jit.staging.checks import is_constant
 from congeal.jit.staging.cursors import Cursor, iterate
 from congeal.jit.staging.host import call_on_host, label_of
 from congeal.jit.staging.lists import touch_contents
@@ -19,14 +21,24 @@ from congeal.jit.staging.recursion import call_converted
 from congeal.jit.staging.resolving import resolved
 from congeal.jit.staging.session import current
 from congeal.jit.staging.slots import CONTAINERS, class_attribute
-from congeal.jit.staging.unconverted import call_unconverted
-from congeal.jit.staging.values import Choice
+from congeal.jit.staging.unconverted import call_unconverted, survey
+from congeal.jit.staging.values import (
+    Choice,
+    Direct,
+    for_each,
+    has_run,
+    has_staged_keys,
+    is_staged_set,
+)
 from congeal.nn import Layer
 from congeal.runtime.errors import StagingError
+from congeal.runtime.numbers import is_staged
 from congeal.runtime.state import Watched
 
 Function = Callable[..., Any]
 _CACHE_WRAPPER = type(functools.cache(len))
+_DISPATCHER = cast(Any, functools.singledispatch(len)).__code__
+_REWRITTEN = prelude.__name__, standard.__name__
 _READING_METHODS = {"keys", "values", "items", "get", "copy", "index", "count", "most_common"}
 _READS_ITS_FRAME = (super, globals, locals, dir)
 
@@ -50,30 +62,51 @@ def call(function: Any, is_statement: bool = False) -> Function:
     session = current()
     if type(function) is Choice:
         return function
+    if type(function) is Direct:
+        return function.function
     if session.is_idle or not callable(function):
         return function
-    if (overload := overloads.find(function)) is not None:
-        return overload
+    if isinstance(function, MethodType) and overloads.find(function.__func__):
+        return functools.partial(call(function.__func__, is_statement), function.__self__)
+    overload = overloads.find(function)
+    if not isinstance(overload, overloads.Conditional):
+        return overload or _without_overload(function, is_statement)
+
+    def choose(*args: Any, **kwargs: Any) -> Any:
+        if overload.applies(*args, **kwargs):
+            return overload.stand_in(*args, **kwargs)
+        return _without_overload(function, is_statement)(*args, **kwargs)
+
+    return functools.partial(for_each, choose)
+
+
+def _without_overload(function: Any, is_statement: bool) -> Function:
     if isinstance(function, Inlined):
         return call(function._inlined(), is_statement)
     if isinstance(function, functools.partial):
         target = call(function.func, is_statement)
         return functools.partial(target, *function.args, **function.keywords)
     if isinstance(function, _CACHE_WRAPPER):
-        return call(function.__wrapped__, is_statement)
+        return functools.partial(_call_cached, function)
     if isinstance(function, type):
         return function if function in _READS_ITS_FRAME else _constructor(function, is_statement)
     if isinstance(function, MethodType):
         inner, owner = function.__func__, function.__self__
+        if type(owner) is Choice:  # the methods of its alternatives have merged
+            return functools.partial(_call_on_each, inner, owner)
         if isinstance(inner, FunctionType) and is_library(inner):
             return _library_method(function)
-        if not (isinstance(inner, FunctionType) and is_foreign(inner)):
+        if not is_foreign(inner) or isinstance(inner, functools.partial):
             return functools.partial(call(inner, is_statement), owner)
     elif isinstance(function, FunctionType):
-        if home(function) == prelude.__name__ and function not in prelude.UNCONVERTED:
+        if function is prelude.are_one:
+            return function
+        if home(function).startswith(_REWRITTEN) and function not in prelude.UNCONVERTED:
             return function if is_converted(function) else convert(function, runtime())
         if is_library(function):
             return function if is_users(inspect.unwrap(function)) else resolved(function)
+        if function.__code__ is _DISPATCHER:
+            return functools.partial(_dispatch, function)
         if not is_foreign(function) or is_converted(function):
             return _users_function(function)
     elif not is_foreign(type(function)) and inspect.isfunction(type(function).__call__):
@@ -86,7 +119,31 @@ def run(function: Any) -> Function:
     return call(function, is_statement=True)
 
 
+def _call_on_each(function: Function, owner: Choice, /, *args: Any, **kwargs: Any) -> Any:
+    return owner.each(lambda value: call(MethodType(function, value))(*args, **kwargs))
+
+
+def _call_cached(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The cache answers for plain arguments, and the guards ask it again before each call."""
+    guards = current().guards
+    if not guards.is_outside(function) or not is_constant((*args, *kwargs.values())):
+        return call(function.__wrapped__)(*args, **kwargs)
+    return guards.read_result(function, args, kwargs)
+
+
+def _dispatch(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function that `singledispatch` has made."""
+
+    def on(first: Any) -> Any:
+        chosen = current().guards.read_result(function.dispatch, (first.__class__,), {})
+        return call(chosen)(first, *args[1:], **kwargs)
+
+    return for_each(on, args[0]) if args else function()
+
+
 def _users_function(function: FunctionType) -> Function:
+    if records.is_generated(function):
+        return functools.partial(records.call_generated, function)
     current().guards.read_function(function)
     try:
         if is_ignored(function):
@@ -108,6 +165,12 @@ def _library_method(method: MethodType) -> Function:
     return resolved(method)
 
 
+def _member(cls: Any, value: Any, /, *names: Any, **options: Any) -> Any:
+    if is_staged(value):
+        return call(prelude.member_of)(list(cls), value)
+    return cls(value, *names, **options)
+
+
 def _constructor(cls: type, is_statement: bool) -> Function:
     session = current()
     if is_users(class_attribute(type(cls), "__call__")):
@@ -118,6 +181,8 @@ def _constructor(cls: type, is_statement: bool) -> Function:
             "partial",
         ):
             return cls  # these only keep their arguments
+        if issubclass(cls, enum.Enum):
+            return functools.partial(for_each, _member, cls)
         return _foreign(cls, is_statement)
 
     def construct(*args: Any, **kwargs: Any) -> Any:
@@ -149,6 +214,8 @@ def _foreign(function: Function, is_statement: bool) -> Function:
         session.guards.expose(*operands)
         for operand in operands:
             session.check_progress(operand)
+            if is_users(operand) and purity.calls_its_arguments(function):
+                survey(operand)
             if isinstance(operand, CONTAINERS):
                 session.paths.touch(session.guards.content_slot(operand))
             elif isinstance(operand, Iterator) and not isinstance(operand, Cursor):
@@ -158,14 +225,29 @@ def _foreign(function: Function, is_statement: bool) -> Function:
         return function(*args, **kwargs)
 
     def dispatch(*args: Any, **kwargs: Any) -> Any:
+        is_outer = (
+            session.guards.is_outside(owner) or purity.is_world(owner) or purity.is_shared(owner)
+        )
+        if (
+            purity.is_query(function)
+            and (owner is None or is_outer)
+            and is_constant((*args, *kwargs.values()))
+        ):
+            return session.guards.read_result(function, args, kwargs)
+        if purity.is_random_choice(function) and is_outer:
+            return call(prelude.item_at)(*args, call(owner.randrange)(call(len)(*args)))
         if owner is None:
             if purity.is_pure_function(function, bool(args or kwargs)):
                 return resolved(run_now, function)(*args, **kwargs)
+        elif isinstance(owner, CONTAINERS) and (
+            has_run(owner) or has_staged_keys(owner) or is_staged_set(owner)
+        ):
+            return resolved(lambda _, *args, **kwargs: dispatch(*args, **kwargs), function)(
+                owner, *args, **kwargs
+            )
         elif purity.is_value_method(function):
             return resolved(run_now, function)(*args, **kwargs)
-        elif not (
-            session.guards.is_outside(owner) or purity.is_world(owner) or purity.is_shared(owner)
-        ):
+        elif not is_outer:
             session.advance(owner)
             return resolved(function)(*args, **kwargs)
         kind = purity.host_number_kind(function, args, kwargs)

@@ -9,17 +9,34 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from congeal.jit.staging.forms import Form, Joiner, Snapshots
+from congeal.jit.staging.forms import DIFFERS, Form, Joiner, Snapshots
 from congeal.jit.staging.merging import snapshot_state
 from congeal.jit.staging.paths import Arm
 from congeal.jit.staging.session import Session
 from congeal.jit.staging.signals import Retrace
 from congeal.jit.staging.slots import Slot, TensorSlot
-from congeal.jit.staging.transport import Rebuilder, add_params, as_tensors
+from congeal.jit.staging.transport import Rebuilder, add_params, as_tensors, either
 from congeal.runtime.errors import StagingError, user_location
 from congeal.runtime.ir import Block, Value
+from congeal.runtime.numbers import select
 
 _MOST_ROUNDS = 12
+_ROUNDS_BEFORE_UNITING = 3
+
+
+class _Uniting(Snapshots):
+    """Makes one of the like alternatives that passes have made, or each pass would add another."""
+
+    def _one_of(self, tag: Any, possible: dict[int, Form]) -> Form:
+        kept, first, new_tag = dict[int, Form](), dict[Any, int](), tag
+        for index, form in possible.items():
+            like = first.setdefault(form.key, index) if form.same is DIFFERS else index
+            if like == index:
+                kept[index] = form
+            else:
+                kept[like] = either(tag == index, form, kept[like], self.outer)
+                new_tag = select(tag == index, like, new_tag)
+        return super()._one_of(new_tag, kept)
 
 
 class Carrier:
@@ -76,7 +93,9 @@ class Carrier:
 
     def snapshot(self, value: Any) -> Form:
         """The value and the slots, as they are on the current path."""
-        take = Snapshots(self.is_old, self.outer, self.location in self.session.lessons.by_identity)
+        by_identity = self.session.lessons.by_identity[self.location]
+        kind = Snapshots if by_identity and self.rounds <= _ROUNDS_BEFORE_UNITING else _Uniting
+        take = kind(self.is_old, self.outer, by_identity)
         return snapshot_state(take, value, self.slots.values())
 
     def join(self, a: Form | None, b: Form | None = None) -> Form:

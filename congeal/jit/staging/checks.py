@@ -80,6 +80,13 @@ class Checks:
         return f"type({expression}) is {kind} and {expression} == {self.constant(value)}"
 
 
+def is_constant(value: Any) -> bool:
+    """Whether `value` is plain, a type, or a tuple of such values."""
+    if type(value) is tuple:
+        return all(map(is_constant, value))
+    return type(value) in PLAIN or isinstance(value, (type, np.dtype))
+
+
 def same_items(items: Collection[Any], expected: Collection[Any]) -> bool:
     """Whether the items are the same objects, or equal plain values of the same types."""
     return len(items) == len(expected) and all(

@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from congeal.jit.staging import prelude
+from congeal.jit.staging import prelude, tables
 from congeal.jit.staging.protocols import users_special
 from congeal.jit.staging.session import current
 from congeal.jit.staging.slots import AttributeSlot
-from congeal.jit.staging.values import Choice, has_run, is_symbolic, range_length
+from congeal.jit.staging.values import (
+    Choice,
+    has_run,
+    has_staged_keys,
+    is_staged_set,
+    is_symbolic,
+    range_length,
+)
 from congeal.runtime.errors import StagingError
 from congeal.runtime.numbers import is_staged, require, select
 from congeal.runtime.tensor import Tensor
@@ -147,6 +155,14 @@ def iterate(items: Any) -> Iterator[Any]:
         return iterate(iterator)
     if isinstance(items, range):
         return Counting(items.start, items.step, items.stop)
+    if type(items) is tables.View:
+        return tables.iterate(items.table, items.part)
+    if has_staged_keys(items):
+        return tables.iterate(items)
+    if is_staged_set(items):
+        next(iter(items)).refuse()
+    if isinstance(items, deque) and has_run(items):
+        return Items(list(items))
     if isinstance(items, (Tensor, list, tuple, Choice)):
         if isinstance(items, Tensor) and not items.ndim:
             raise TypeError("iteration over a 0-d tensor")
@@ -160,7 +176,9 @@ def iterate(items: Any) -> Iterator[Any]:
                 "take the items outside, and pass them in",
             )
         return items
-    return session.callee(prelude.native_iter)(items)
+    if isinstance(items, dict):
+        session.needs_order(items)
+    return iter(items) if type(items) is dict else session.callee(prelude.native_iter)(items)
 
 
 def backwards(items: Any, /) -> Iterator[Any]:
@@ -174,4 +192,7 @@ def backwards(items: Any, /) -> Iterator[Any]:
         return Counting(last, -items.step, items.start - items.step)
     if isinstance(items, (Tensor, list, tuple, Choice)) or users_special(items, "__getitem__"):
         return Items(items, -1)
+    if has_staged_keys(items) or has_run(items) or type(items) is tables.View:
+        return Items(current().callee(list)(items), -1)
+    current().needs_order(items if isinstance(items, dict) else ())
     return current().callee(prelude.native_reversed)(items)

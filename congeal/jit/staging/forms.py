@@ -9,13 +9,13 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from congeal.jit.staging.structures import MUTABLE, SEQUENCES, Parts, take_apart, view_parts
-from congeal.jit.staging.values import UNBOUND, Choice, Run, has_run
+from congeal.jit.staging.values import KEYS, UNBOUND, VALUES, Choice, Run, has_run
 from congeal.runtime import dtypes
 from congeal.runtime.errors import StagingError
 from congeal.runtime.ir import Block
@@ -72,6 +72,11 @@ class Form:
         """The tensors and numbers that carry a value of this form."""
         return [n for n in self.nodes() if n.kind in ("tensor", "number") and n.same is DIFFERS]
 
+    def held_objects(self) -> list[Any]:
+        """The objects that a value of this form holds as they are."""
+        held = [node.same for node in self.nodes() if node.same is not DIFFERS]
+        return held + [x for n in self.nodes() if n.element for x in n.element.held_objects()]
+
     def signature(self) -> list[Any]:
         """Equal for two forms that have the same leaves in the same places."""
         nodes = list(self.nodes())
@@ -122,7 +127,7 @@ class Snapshots:
     Args:
         is_old: whether an object existed before the paths parted.
         outer: the blocks that enclose all the paths.
-        by_identity: never stand a copy in for an old object.
+        by_identity: the kinds of old object for which no copy may stand in.
         keeps_view: whether a view must stay one.
     """
 
@@ -130,12 +135,12 @@ class Snapshots:
         self,
         is_old: Callable[[Any], bool],
         outer: Collection[Block] = (),
-        by_identity: bool = False,
+        by_identity: Collection[type] = (),
         keeps_view: Callable[[Tensor], bool] | None = None,
     ) -> None:
         self.session: Any = active_tracer()
         self.is_old, self.outer, self.by_identity = is_old, outer, by_identity
-        self.keeps_view = keeps_view or (lambda view: by_identity)
+        self.keeps_view = keeps_view or (lambda view: Tensor in by_identity)
         self.memo: dict[int, tuple[Any, Form | None]] = {}
 
     def __call__(self, value: Any) -> Form:
@@ -163,12 +168,17 @@ class Snapshots:
         if type(value) is Choice:
             return self._choice(value)
         if type(value) is Run:
-            return Form(
-                "run", ("run",), payload=value, element=value.element, origins={id(value): value}
-            )
+            element = self._element(value.element)
+            return Form("run", ("run",), payload=value, element=element, origins={id(value): value})
         is_old = self.is_old(value)
         if isinstance(value, Tensor):
-            return atom(value) if is_old and self.by_identity else self._tensor(value, is_old)
+            return (
+                atom(value)
+                if is_old and Tensor in self.by_identity
+                else self._tensor(value, is_old)
+            )
+        if type(value) is np.ndarray and not is_old:
+            self.session.check_progress(value)
         parts = take_apart(value)
         has_identity = self.by_identity or parts is None or parts.kind not in ("list", "dict")
         if parts is None or (
@@ -189,7 +199,24 @@ class Snapshots:
         )
         if parts.kind == "tuple" and not stretches:
             key += (len(parts.children),)
-        return Form(parts.kind, key, parts.meta, list(map(self, parts.children)), parts.keys)
+        children = list(map(self, parts.children))
+        if parts.kind == "view":  # views of different bases are alternatives
+            key += (children[0].key,)
+        return Form(parts.kind, key, parts.meta, children, parts.keys)
+
+    def _element(self, form: Form) -> Form:
+        """A run's element, with a snapshot in place of each held object that is not an old one."""
+        if form.same is not DIFFERS:
+            taken = form if form.kind != "atom" or self.is_old(form.same) else self(form.same)
+            return form if taken.kind == "atom" else taken
+        parts = [form.element] if form.element else form.children
+        if (new := list(map(self._element, parts))) == parts:
+            return form
+        if form.element:
+            return replace(form, meta=form.meta or form, element=new[0])  # `meta` fits its columns
+        keys = _alternative_keys(new) if form.kind == "choice" else form.keys
+        key = (*form.key[:-1], new[0].key) if form.kind == "view" else form.key
+        return replace(form, key=key, children=new, keys=keys)
 
     def _tensor(self, tensor: Tensor, is_old: bool) -> Form:
         local = self.session.twin(tensor)
@@ -204,16 +231,18 @@ class Snapshots:
 
     def _choice(self, choice: Choice) -> Form:
         possible = self.session.paths.possible(choice)
-        forms = list(map(self, possible.values()))
+        return self._one_of(choice.tag, {tag: self(value) for tag, value in possible.items()})
+
+    def _one_of(self, tag: Any, possible: dict[int, Form]) -> Form:
+        forms, tags = list(possible.values()), list(possible)
         if len(forms) == 1:
             return forms[0]
-        keys = [
-            (f.key, sum(f.key == other.key for other in forms[:i])) for i, f in enumerate(forms)
-        ]
-        tags = list(possible)
-        return Form(
-            "choice", ("choice",), None, forms, tuple(keys), payload=tags, tag=self(choice.tag)
-        )
+        keys = _alternative_keys(forms)
+        return Form("choice", ("choice",), None, forms, keys, payload=tags, tag=self(tag))
+
+
+def _alternative_keys(forms: list[Form]) -> tuple[Any, ...]:
+    return tuple((f.key, sum(f.key == x.key for x in forms[:i])) for i, f in enumerate(forms))
 
 
 def alternatives(form: Form | None) -> dict[Any, Form]:
@@ -253,12 +282,10 @@ class Joiner:
     def _join(self, a: Any, b: Any) -> Form:
         sides = [form for form in (a, b) if form is not None]
         first, last = sides[0], sides[-1]
-        if first.key != last.key or first.kind == "choice" or _orders_conflict(first, last):
+        if first.key == last.key and first.kind == "dict" and _needs_table(first, last):
+            return self(as_table(first), as_table(last))
+        if first.key != last.key or first.kind == "choice":
             left, right = alternatives(a), alternatives(b)
-            if len(left | right) == 1:
-                raise StagingError(
-                    "a dict has its keys in different orders", "add them in one order"
-                )
             keys = tuple(left | right)
             children = [self(left.get(key), right.get(key)) for key in keys]
             return Form("choice", ("choice",), None, children, keys, tag=number_form(int))
@@ -342,8 +369,23 @@ def _merged_keys(first: tuple[Any, ...], last: tuple[Any, ...]) -> tuple[Any, ..
     return tuple(merged)
 
 
-def _orders_conflict(first: Form, last: Form) -> bool:
-    if first.kind != "dict" or first.keys == last.keys:
-        return False
+def _needs_table(first: Form, last: Form) -> bool:
+    """Whether two dicts cannot be joined key by key."""
     mine, theirs = children_by_key(first), children_by_key(last)
-    return [key for key in mine if key in theirs] != [key for key in theirs if key in mine]
+    if KEYS in mine or KEYS in theirs:
+        return mine.keys() != theirs.keys()
+    shared = [key for key in mine if key in theirs]
+    session: Any = active_tracer()
+    return shared != [key for key in theirs if key in mine] and not session.doubt_order(shared)
+
+
+def as_table(form: Form) -> Form:
+    """The form of a dict as two lists, with its keys and its values."""
+    if KEYS in (keys := form.keys or ()):
+        return form
+    take = Snapshots(lambda key: not isinstance(key, tuple))
+    take.session.needs_order(keys)
+    columns = [
+        Form("list", ("list", list), list, x) for x in (list(map(take, keys)), form.children)
+    ]
+    return replace(form, children=columns, keys=(KEYS, VALUES), same=DIFFERS)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from congeal.jit.convert import is_converted
-from congeal.jit.staging.checks import PLAIN
+from congeal.jit.staging.checks import PLAIN, is_constant
 from congeal.jit.staging.origins import extends_library, is_foreign, is_library, is_users
 from congeal.jit.staging.outside import BY_VALUE, Outside, Source
 from congeal.jit.staging.slots import (
@@ -26,7 +27,7 @@ from congeal.jit.staging.values import UNBOUND, holds_symbolic
 from congeal.jit.staging.watching import Watchlist
 from congeal.runtime.errors import Location, user_location
 from congeal.runtime.ir import Value
-from congeal.runtime.state import Watched
+from congeal.runtime.state import Watched, untraced
 from congeal.runtime.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ class Guards(Outside):
         self.write_locations: dict[Any, Location | None] = {}
         self.stored: dict[int, set[str]] = {}  # by the id of an owner, the names written to
         self.compares_identity = False
+        self.namespaces: set[int] = set()  # the dicts of modules, which are guarded key by key
         self._done: set[Any] = set()
 
     def _once(self, *key: Any) -> bool:
@@ -55,11 +57,28 @@ class Guards(Outside):
         """Whether converted code has read an attribute of this name on a library object."""
         return any(key[0] is MemberSlot and key[2] == name for key in self._done)
 
-    def read_namespace(self, namespace: dict[str, Any]) -> None:
-        """A module's variables are outside. Those of congeal itself are taken to be constant."""
+    def read_namespace(self, namespace: dict[str, Any], is_named: bool = False) -> None:
+        """A module's variables are outside; congeal's own only where code names the module."""
         module = str(namespace.get("__name__", ""))
-        if not self.session.is_idle and module.partition(".")[0] != "congeal":
+        if not self.session.is_idle and (is_named or module.partition(".")[0] != "congeal"):
             self.known(namespace, module)
+            self.namespaces.add(id(namespace))
+
+    def use_as_key(self, key: Any) -> None:
+        """Guard what hashing `key` depends on: its attributes, or its identity."""
+        if not is_constant(key):
+            self.compares_identity = True
+            self.session.check_key(key)
+            self.expose(key)
+
+    def read_result(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Make a call outside the trace, and guard that it gives the same before each run."""
+        self.pin(getattr(function, "__self__", function))
+        query = functools.partial(function, *args, **kwargs)
+        with untraced():
+            value = query()
+        label = f"{getattr(function, '__name__', 'a call')}({', '.join(map(repr, args))})"
+        return self.admit(value, f"{self.checks.constant(query)}()", label)
 
     def read_function(self, function: FunctionType) -> None:
         """Guard what a call of `function` depends on, apart from the variables that it reads."""
@@ -73,7 +92,7 @@ class Guards(Outside):
         for part in ("__defaults__", "__kwdefaults__"):
             if (defaults := getattr(function, part)) and not _is_traced(defaults):
                 self.checks.require(f"{name}.{part} is {self.checks.constant(defaults)}", label)
-                for value in defaults.values() if isinstance(defaults, dict) else defaults:
+                for value in [defaults] if isinstance(defaults, dict) else defaults:
                     if not isinstance(value, BY_VALUE):
                         self.admit(value, self.checks.constant(value), f"a default of {label}")
 
@@ -196,12 +215,15 @@ class Guards(Outside):
             self.watchlist.add(owner, fully)
 
     def expose(self, *values: Any) -> None:
+        """Guard all that code which is not converted could read in these values."""
         pending, seen = list(values), set[int]()
         while pending:
             value = pending.pop()
             if type(value) in PLAIN or id(value) in seen:
                 continue
             seen.add(id(value))
+            if isinstance(value, dict):
+                self.session.needs_order(value)
             if isinstance(value, (list, tuple, dict)):
                 pending += value.values() if isinstance(value, dict) else value
             elif isinstance(value, Watched):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from congeal.jit.staging.aliases import Machinery
 from congeal.jit.staging.logic import truth
 from congeal.jit.staging.origins import is_library
 from congeal.jit.staging.paths import clock
-from congeal.jit.staging.protocols import special
+from congeal.jit.staging.protocols import special, users_special
 from congeal.jit.staging.session import current
 from congeal.jit.staging.signals import (
     NEVER,
@@ -52,7 +53,7 @@ class _Block(Machinery):
         self.session, self.start = current(), next(clock)
 
     def catches(self, kind: type) -> bool:
-        return False
+        return True
 
     def _stop_watching(self) -> bool:
         was_watching = self in self.session.handlers
@@ -151,21 +152,29 @@ class Context(Finally):
     def __init__(self, manager: Any) -> None:
         super().__init__()
         if type(manager) is Choice:
-            manager.refuse()
-        if not (hasattr(type(manager), "__enter__") and hasattr(type(manager), "__exit__")):
+            if not all(users_special(x, "__exit__") for x in manager.alternatives.values()):
+                manager.refuse()
+        elif not (hasattr(type(manager), "__enter__") and hasattr(type(manager), "__exit__")):
             raise TypeError(
                 f"{type(manager).__name__!r} object does not support the context manager protocol"
             )
         self.manager = manager
+        self.switches_mode = type(manager) is not Choice and is_library(type(manager))
+
+    def catches(self, kind: type) -> bool:
+        if type(self.manager) is contextlib.suppress:
+            return issubclass(kind, vars(self.manager)["_exceptions"])
+        # The generator of a `contextmanager` could be resumed on one of the two paths only.
+        return type(self.manager).__module__ != "contextlib"
 
     def __enter__(self) -> Any:
         entered = special(self.manager, "__enter__")()
-        if not is_library(type(self.manager)):  # those only switch a mode
+        if not self.switches_mode:
             super().__enter__()
         return entered
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
-        if is_library(type(self.manager)):
+        if self.switches_mode:
             return bool(self.manager.__exit__(kind, error, traceback))
         if not super().__exit__(kind, error, traceback):
             return False

@@ -14,7 +14,7 @@ from congeal.jit.staging.transport import Rebuilder, flatten_fully
 from congeal.runtime import dtypes, prims
 from congeal.runtime.numbers import Number
 from congeal.runtime.state import untraced
-from congeal.runtime.tensor import Tensor, wrap
+from congeal.runtime.tensor import Tensor, from_program, wrap
 
 
 def label_of(function: Any) -> str:
@@ -45,7 +45,7 @@ def call_on_host(
 
     def run(*arrays: np.ndarray) -> list[np.ndarray]:
         with untraced():
-            positional, keywords = Rebuilder(form, list(map(wrap, arrays))).build()
+            positional, keywords = Rebuilder(form, list(map(from_program, arrays))).build()
             result = function(*positional, **keywords)
         return [] if kind is None else [np.array(result, dtype)]
 

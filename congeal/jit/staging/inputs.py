@@ -9,9 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from congeal.jit.spec import InputSpec
-from congeal.runtime import dtypes, prims, views
+from congeal.runtime import dtypes, gpu, prims, views
+from congeal.runtime.errors import StagingError
 from congeal.runtime.ir import TensorType, Value
 from congeal.runtime.numbers import Number
+from congeal.runtime.placement import anchor
+from congeal.runtime.places import CPU, Place, as_place
 from congeal.runtime.sizes import Size, fresh_size
 from congeal.runtime.state import grad_mode, untraced
 from congeal.runtime.tensor import Tensor, wrap
@@ -24,6 +27,8 @@ _OWN_STATE = (
     "_stop_gradient",
     "_version",
     "_external",
+    "_is_pinned",
+    "_floats",
     "_base",
     "_path",
     "_contiguous",
@@ -69,6 +74,7 @@ class Inputs:
         self._real: dict[Tensor, Tensor] = {}
         self._named_sizes: dict[str, tuple[Size, str]] = {}
         self._grads_read: set[Tensor] = set()
+        self._first_placed = ""
         self._host: dict[Any, Number] = {}
 
     def admit(self, source: Source, tensor: Tensor) -> Tensor:
@@ -115,6 +121,8 @@ class Inputs:
         with untraced():
             tensor._read()
         source = self.guards.known(tensor)
+        if gpu.is_started:
+            self._settle_device(tensor, f"`{source.label}`")
         is_shared = (
             tensor._base is not None and id(tensor._base) in self.session.lessons.shared_bases
         )
@@ -155,6 +163,36 @@ class Inputs:
         elif not tensor._stop_gradient:
             self.session.leaves[entry.value] = entry.twin
         return entry.twin
+
+    def _settle_device(self, tensor: Tensor, label: str) -> None:
+        """The program runs where its tensors are, which must be one device."""
+        if (device := anchor(tensor)) is None or (device is CPU and not tensor._data.ndim):
+            return
+        if self.session.device not in (None, device):
+            first = self._first_placed or "what it has made"
+            raise StagingError(
+                f"a compiled function runs on one device, but {first} is on "
+                f"{self.session.device.name} and {label} is on {device.name}",
+                "move one of them with `.to()`, `.cuda()` or `.cpu()` before the call",
+            )
+        self.session.device, self._first_placed = device, self._first_placed or label
+
+    def guard_devices(self) -> Place | None:
+        """Guard where each input is, and give the program's device: None while no GPU is in use."""
+        checks = self.checks
+        if not gpu.is_started:
+            checks.require(f"not {checks.constant(gpu)}.is_started", "the devices in use", True)
+            return None
+        reals = [(entry, anchor(entry.real)) for entry in self.all if entry.real is not None]
+        device = self.session.device or (CPU if any(at for _, at in reals) else as_place(None))
+        if not any(at for _, at in reals):
+            condition = f"{checks.constant(as_place)}(None) == {checks.constant(as_place(None))}"
+            checks.require(condition, "the current device", True)
+        for entry, at in reals:
+            allowed = checks.constant((at,) if at else (None, device))
+            condition = f"{checks.constant(anchor)}({entry.expression}) in {allowed}"
+            checks.require(condition, entry.label, entry.expression in checks.namespace)
+        return device
 
     def _guard_shape(
         self, tensor: Tensor, spec: InputSpec | None, source: Source, stable: bool

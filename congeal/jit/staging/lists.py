@@ -6,14 +6,18 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from congeal import ops
+from congeal.jit.staging.elements import Home, is_mutable
 from congeal.jit.staging.forms import Joiner
 from congeal.jit.staging.session import current
-from congeal.jit.staging.transport import element_at, pack
-from congeal.jit.staging.values import Run, has_run, list_length
+from congeal.jit.staging.transport import element_builder, pack
+from congeal.jit.staging.values import Run, has_run, is_symbolic, list_length
 from congeal.runtime import dtypes
 from congeal.runtime.indexing import slice_bounds
 from congeal.runtime.numbers import is_staged, larger, number_from, require, select, smaller
+from congeal.runtime.state import grad_mode
 from congeal.runtime.tensor import Tensor
+from congeal.runtime.tensor_list import TensorList
 
 _MOST_BRANCHES = 16  # a longer list of numbers or tensors is packed before a staged index reads it
 
@@ -91,7 +95,7 @@ def among(position: Any, start: int, stop: int, use: Callable[[int], Any]) -> An
 
 def get(items: Any, index: Any) -> Any:
     """`items[index]`."""
-    kind = list if isinstance(items, list) else tuple
+    kind = tuple if isinstance(items, tuple) else list
     if not has_run(items):
         current().needs_python_loop()
     if isinstance(index, slice):
@@ -105,22 +109,58 @@ def get(items: Any, index: Any) -> Any:
     position = _position(items, index, f"{kind.__name__} index out of range")
     is_data = all(isinstance(item, (Tensor, int, float)) for item in items)
     if has_run(items) or (len(items) > _MOST_BRANCHES and is_data):
-        return element_at(as_run(items), position)
+        return _element(items, position)
     return among(position, 0, len(items), items.__getitem__)
 
 
-def splice(items: list[Any], start: Any, stop: Any, new: list[Any]) -> None:
-    """`items[start:stop] = new`, for `0 <= start <= stop <= len(items)`."""
+def _element(items: Any, position: Any) -> Any:
+    def replace() -> None:
+        cut = splice(items, position, position + 1, [element])
+        elements.cuts.update(dict.fromkeys(copies, cut))
+
+    builder, elements = element_builder(as_run(items), position), current().elements
+    element = builder.build()
+    copies = [
+        id(x)
+        for x in builder.built.values()
+        if id(x) in elements.aliases.copies and not is_symbolic(x)
+    ]
+    if type(items) is list:
+        elements.homes.update(dict.fromkeys(copies, Home(items, list(items), element, replace)))
+    return element
+
+
+def repeat(items: Any, count: Any) -> Any:
+    """`items * count`."""
+    current().needs_python_loop()
+    if not items:
+        return items[:]
+    run, columns = as_run(items), list[TensorList]()
+    for column in run.columns:
+        *shared, rows = column.parts
+        times = [larger(+count, 0), *[1] * (rows.ndim - 1)]
+        with grad_mode(True):
+            columns.append(column.with_parts([*shared, ops.tile(rows, times)]))
+    current().aliases.link([repeated := Run(run.element, columns), run], None)
+    if is_mutable(run.element):
+        current().elements.repeated.append(repeated)
+    return [repeated] if isinstance(items, list) else (repeated,)
+
+
+def splice(items: list[Any], start: Any, stop: Any, new: list[Any]) -> object:
+    """`items[start:stop] = new`, for `0 <= start <= stop <= len(items)`; gives its mark."""
     touch_contents(items)
     if not items:
         items[:] = new
-        return
+        return None
     run = as_run(items)
     before, after = (0, start), (stop, run.length - stop)
     kept = [
         [] if (count == 0) is True else [_part(run, at, count)] for at, count in (before, after)
     ]
     items[:] = [*kept[0], *new, *kept[1]]
+    current().elements.cuts.update(dict.fromkeys(map(id, kept[0] + kept[1]), id(run)))
+    return id(run)
 
 
 def put(items: list[Any], index: Any, *value: Any) -> None:
@@ -154,7 +194,7 @@ def pop(items: list[Any], index: Any = -1, /) -> Any:
     require(list_length(items) > 0, IndexError, "pop from empty list")
     items[:] = [as_run(items)]
     position = _position(items, index, "pop index out of range")
-    value = element_at(items[0], position)
+    value = element_builder(items[0], position).build()
     splice(items, position, position + 1, [])
     return value
 

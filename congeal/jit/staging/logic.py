@@ -3,31 +3,39 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from congeal.jit.staging import prelude
-from congeal.jit.staging.protocols import users_special
+from congeal.jit.staging import prelude, sets, tables
+from congeal.jit.staging.origins import is_users
+from congeal.jit.staging.protocols import by_users_methods, users_special
 from congeal.jit.staging.session import current
+from congeal.jit.staging.slots import class_attribute
+from congeal.jit.staging.standard import mappings
 from congeal.jit.staging.values import (
-    UNBOUND,
     Choice,
     StagedRange,
     Text,
     for_each,
     has_run,
+    has_staged_keys,
     holds_symbolic,
-    is_optional,
+    is_staged_key,
+    is_staged_set,
     is_symbolic,
     list_length,
+    members_of,
     range_length,
 )
 from congeal.runtime import interchange
-from congeal.runtime.numbers import convert, is_staged
+from congeal.runtime.numbers import Number, convert, is_staged
 from congeal.runtime.tensor import Shape, Tensor
 
-_ORDERINGS = {"Eq": "eq", "NotEq": "ne", "Lt": "lt", "LtE": "le", "Gt": "gt", "GtE": "ge"}
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+ORDERINGS = {"Eq": "eq", "NotEq": "ne", "Lt": "lt", "LtE": "le", "Gt": "gt", "GtE": "ge"}
 _CONSTANTS = (type(None), bool, int, float, str)
+_QUICK = (*_CONSTANTS, Tensor, Number)
 
 
 def truth(value: Any) -> Any:
@@ -48,7 +56,7 @@ def truth(value: Any) -> Any:
         return (list_length(value) if has_run(value) else range_length(value)) > 0
     if type(value) is Text and any(type(part) is str and part for part in value.parts):
         return True
-    if isinstance(value, dict) and any(map(is_optional, value.values())):
+    if has_staged_keys(value) or is_staged_set(value) or type(value) is tables.View:
         return current().callee(len)(value) > 0
     name = "__bool__" if hasattr(type(value), "__bool__") else "__len__"
     method = users_special(value, name)
@@ -80,8 +88,8 @@ def compare(left: Any, name: str, right: Any, *links: tuple[str, Callable[[], An
     if links:
         (following, operand), *rest = links
         return and_(compare(left, name, right), lambda: compare(right, following, operand(), *rest))
-    if name in _ORDERINGS:
-        return _order(left, _ORDERINGS[name], right)
+    if name in ORDERINGS:
+        return _order(left, ORDERINGS[name], right)
     result = is_same(left, right) if name.startswith("Is") else contains(right, left)
     return not_(result) if "Not" in name else result
 
@@ -116,7 +124,7 @@ def is_same(left: Any, right: Any) -> Any:
 
 def _order(left: Any, name: str, right: Any) -> Any:
     session, function = current(), getattr(operator, name)
-    if session.is_idle:
+    if session.is_idle or (type(left) in _QUICK and type(right) in _QUICK):
         return function(left, right)
     if type(left) is Choice and name in ("eq", "ne"):
         values = [right, *left.alternatives.values()]
@@ -124,21 +132,48 @@ def _order(left: Any, name: str, right: Any) -> Any:
             return session.paths.tag_test(left, lambda value: function(value, right))
     if Choice in (type(left), type(right)):
         return for_each(_order, left, name, right)
-    for kind in (list, tuple):
-        is_pair = isinstance(left, kind) and isinstance(right, kind)
-        if (
-            is_pair
-            and holds_symbolic([left, right])
-            and (has_run([*left, *right]) or type(left) is not Shape)
-        ):
+    result = by_users_methods(left, f"__{name}__", right, f"__{_MIRRORED[name]}__")
+    if result is NotImplemented and name == "ne" and any(map(_has_own_order, (left, right))):
+        return not_(_order(left, "eq", right))
+    if result is not NotImplemented:
+        return result
+    if is_staged_set(left) or is_staged_set(right):
+        if isinstance(left, (set, frozenset)) and isinstance(right, (set, frozenset)):
+            return sets.compare(left, name, right)
+    elif any(isinstance(left, x) and isinstance(right, x) for x in (list, tuple, deque)):
+        is_shape = type(left) is Shape and not has_run([*left, *right])
+        if needs_conversion(left, right) and not is_shape:
             return session.callee(prelude.compare_sequences)(left, right, function)
-    method = users_special(left, f"__{name}__")
-    if method and not issubclass(type(right), type(left)) or method and type(right) is type(left):
-        result = method(right)
-        if result is not NotImplemented:
-            return result
+    elif (
+        isinstance(left, dict)
+        and isinstance(right, dict)
+        and name in ("eq", "ne")
+        and needs_conversion(left, right)
+    ):
+        is_equal = session.callee(mappings.equal_dicts)(left, right)
+        return is_equal if name == "eq" else not_(is_equal)
     session.guards.expose(left, right)
     return function(left, right)
+
+
+def _has_own_order(value: Any) -> bool:
+    methods = ("__eq__", "__lt__", "__gt__")
+    return any(is_users(class_attribute(type(value), name)) for name in methods)
+
+
+def needs_conversion(*values: Any, **named: Any) -> bool:
+    """Whether comparing these values, or what they hold, may take staged or converted code."""
+
+    def needs(value: Any, depth: int) -> bool:
+        if type(value) in _CONSTANTS:
+            return False
+        if isinstance(value, (list, tuple, dict, deque, set)) and depth:
+            items = value.values() if isinstance(value, dict) else value
+            return any(needs(item, depth - 1) for item in items)
+        is_code = isinstance(value, Iterator) or is_users(value)
+        return is_symbolic(value) or is_code or _has_own_order(value)
+
+    return needs([values, named], 6)
 
 
 def contains(container: Any, item: Any) -> Any:
@@ -158,13 +193,16 @@ def contains(container: Any, item: Any) -> Any:
         return truth(
             (offset % container.step == 0) & (index >= 0) & (index < range_length(container))
         )
-    is_hashed = isinstance(container, (dict, set, frozenset))
-    if isinstance(container, dict) and not is_staged(item) and is_optional(container.get(item)):
-        return session.paths.tag_test(container[item], lambda value: value is not UNBOUND)
-    if (
-        is_staged(item)
-        if is_hashed
-        else not isinstance(container, str) and holds_symbolic([container, item])
-    ):
-        return session.callee(prelude.contains)(container, item)
+    if isinstance(container, dict):
+        return tables.contains(container, item)
+    if isinstance(container, (set, frozenset)):
+        is_searched = is_staged_set(container) or is_staged_key(item)
+        session.guards.use_as_key(item)
+    else:
+        is_searched = not isinstance(container, str) and needs_conversion(container, item)
+    if is_searched:
+        items = members_of(container) if isinstance(container, (set, frozenset)) else container
+        return session.callee(prelude.contains)(items, item)
+    if hasattr(container, "__contains__"):
+        return session.callee(container.__contains__)(item)
     return session.callee(operator.contains)(container, item)

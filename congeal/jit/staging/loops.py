@@ -10,6 +10,8 @@ from congeal.jit.convert.base import RUNTIME
 from congeal.jit.staging.aliases import Machinery
 from congeal.jit.staging.carrying import Carrier
 from congeal.jit.staging.cursors import Cursor, iterate
+from congeal.jit.staging.failures import bookkeeping
+from congeal.jit.staging.forms import Form
 from congeal.jit.staging.frames import Frame
 from congeal.jit.staging.handlers import resume
 from congeal.jit.staging.logic import truth
@@ -19,7 +21,7 @@ from congeal.jit.staging.signals import NEVER, Exit, Jump, Raised, exit_for, is_
 from congeal.jit.staging.transport import flatten_fully
 from congeal.runtime import prims
 from congeal.runtime.errors import StagingError, user_location
-from congeal.runtime.ir import Block
+from congeal.runtime.ir import Block, Value
 from congeal.runtime.numbers import is_staged, scalar_tensor
 
 Steps = Generator[Any, None, Any]
@@ -81,6 +83,8 @@ class Loop(Machinery):
     def over(self, items: Any) -> Iterator[Any]:
         """The items of a `for`. A pass that is traced again gets its item again."""
         self.source = iterate(items)
+        # The items may belong to a region that making them has left open, which must stay so.
+        self.start, self.depth = next(clock), len(self.session.paths.levels)
         if isinstance(self.source, Cursor):
             return self._drive(self._has_next, self._take)
         self.session.advance(self.source)
@@ -117,9 +121,8 @@ class Loop(Machinery):
             yield from test()
             passes, work = 0, self.session.emitted
             while self.ending is None and self.flag is not False:
-                if is_staged(self.flag) or (
-                    self.source is None and self.session.paths.waiting(self.start)
-                ):
+                is_endless = self.source is None or self.source.remaining() > _MOST_UNCERTAIN_PASSES
+                if is_staged(self.flag) or (is_endless and self.session.paths.waiting(self.start)):
                     return (yield from self._stage(one_pass))
                 if self.session.emitted > work and self._is_long(passes):
                     return (yield from self._speculate(one_pass))
@@ -168,13 +171,15 @@ class Loop(Machinery):
             previous, form = form, carrier.join(before if has_new_slots else form, after)
             if not has_new_slots and carrier.is_settled(previous, form):
                 break
-        with session.inside(block):
-            block.results = [
-                session.value_of(scalar_tensor(flag, bool)),
-                *flatten_fully(after, form),
-            ]
-        entry = [session.value_of(scalar_tensor(first_flag, bool)), *flatten_fully(before, form)]
-        pending = carrier.load(form, session.emit(prims.while_, *entry, regions=[block]))
+
+        def state(flag: Any, snapshot: Form) -> list[Value]:
+            return [session.value_of(scalar_tensor(flag, bool)), *flatten_fully(snapshot, form)]
+
+        with bookkeeping():
+            with session.inside(block):
+                block.results = state(flag, after)
+            outputs = session.emit(prims.while_, *state(first_flag, before), regions=[block])
+            pending = carrier.load(form, outputs)
         paths.clear(self.dead)
         ending = session.attempt(lambda: resume(pending), self)
         self.ending = None if ending.target is self else ending

@@ -96,7 +96,7 @@ class Merge:
                 self._take_snapshots(end)
             elif end is not None and end.target is not NEVER:
                 group = self.groups[end.target]
-                by_identity = self.split.location in self.session.lessons.by_identity
+                by_identity = self.session.lessons.by_identity[self.split.location]
                 take = Snapshots(self.is_old, self.outer, by_identity)
                 group.snapshots[end] = snapshot_state(take, end.value, group.slots.values())
             paths.close(end)

@@ -9,9 +9,10 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+import gc
 from collections import deque
 from dataclasses import dataclass
-from types import BuiltinFunctionType, FunctionType, MethodType, SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,29 +20,32 @@ import numpy as np
 from congeal.jit.staging.aliases import Machinery
 from congeal.jit.staging.checks import PLAIN, Checks, same_items
 from congeal.jit.staging.inputs import Inputs
-from congeal.jit.staging.origins import extends_library, is_library, is_users
+from congeal.jit.staging.origins import extends_library, is_library
 from congeal.jit.staging.signals import Retrace
 from congeal.jit.staging.slots import (
+    CONTAINERS,
     ContentSlot,
     Slot,
-    class_attribute,
 )
 from congeal.jit.staging.structures import is_plain_instance
 from congeal.nn.parameter import Parameter
 from congeal.runtime.creation import to_variable
 from congeal.runtime.ir import Value
-from congeal.runtime.state import Watched
+from congeal.runtime.state import Watched, untraced
 from congeal.runtime.tensor import Tensor
 
 if TYPE_CHECKING:
     from congeal.jit.staging.session import Session
 
 BY_VALUE = (*PLAIN, np.generic, np.dtype, range, frozenset, MethodType, BuiltinFunctionType)
-_OPERATORS = [
-    f"__{side}{name}__"
-    for side in ("", "r")
-    for name in ["add", "sub", "mul", "truediv", "matmul", "pow", "and", "or", "lt", "gt"]
-]
+# Through these, code that is not converted reads or changes a container.
+_WINDOWS: tuple[type, ...] = (
+    BuiltinFunctionType,
+    MappingProxyType,
+    type({}.keys()),
+    type({}.values()),
+    type({}.items()),
+)
 _LONG = 32  # a container of more plain values than this is compared as a whole
 
 
@@ -127,8 +131,6 @@ class Outside(Machinery):
         else:
             self.checks.require(f"{expression} is {self.checks.constant(value)}", label, stable)
             self.known(value, label)
-        if any(is_users(class_attribute(type(value), name)) for name in _OPERATORS):
-            self.expose(value)  # operators are not converted
         return value
 
     def _admit_again(self, value: Any, expression: str, label: str, stable: bool) -> Any:
@@ -140,10 +142,6 @@ class Outside(Machinery):
             f"{expression} is {first}", label, stable and first in self.checks.namespace
         )
         return self._stand_ins.get(id(value), value)
-
-    def expose(self, *values: Any) -> None:
-        """Guard all that code which is not converted could read in these values."""
-        raise NotImplementedError
 
     def _is_fetched(self, value: Any, is_argument: bool) -> bool:
         if isinstance(value, Tensor):
@@ -158,15 +156,17 @@ class Outside(Machinery):
     def _admit_fetched(self, source: Source) -> Any:
         checks, value, name, label = self.checks, source.value, source.expression, source.label
         if isinstance(value, Tensor) or (isinstance(value, np.ndarray) and source.is_argument):
-            return self.inputs.admit(source, to_variable(value))
+            with untraced():  # or an array would become a constant of the program
+                tensor = to_variable(value)
+            return self.inputs.admit(source, tensor)
         checks.require(f"type({name}) is {checks.constant(type(value))}", label)
         if isinstance(value, np.ndarray):
             checks.require(f"same_array({name}, {checks.constant(value.copy())})", label)
-        elif isinstance(value, (set, bytearray, slice)):
-            checks.require(
-                f"{name} == {checks.constant(value if type(value) is slice else value.copy())}",
-                label,
-            )
+        elif isinstance(value, (set, bytearray)):
+            checks.require(f"same_items({name}, {checks.constant(list(value))})", label)
+        elif isinstance(value, slice):
+            ends = f"({name}.start, {name}.stop, {name}.step)"
+            return slice(*self.admit((value.start, value.stop, value.step), ends, label))
         elif isinstance(value, (list, tuple, dict, deque)):
             return self._admit_items(source)
         return value
@@ -216,6 +216,10 @@ class Outside(Machinery):
             self.admit(
                 function.__self__, self.checks.constant(function.__self__), label, stable=True
             )
+        elif isinstance(function, _WINDOWS):
+            for inner in gc.get_referents(function):
+                if isinstance(inner, CONTAINERS):
+                    self.admit(inner, self.checks.constant(inner), label)
         elif isinstance(function, functools.partial):
             for part in ("func", "args", "keywords"):
                 self.admit(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from congeal import ops
+from congeal.runtime.numbers import is_staged
 
 MISSING: Any = object()
 
@@ -18,6 +19,11 @@ def native_iter(items: Any) -> Iterator[Any]:
 def native_reversed(items: Any) -> Iterator[Any]:
     """Not converted: Python's own `reversed`."""
     return reversed(items)
+
+
+def are_one(a: Any, b: Any) -> bool:
+    """Not converted: whether the trace itself holds one object, which needs no comparing."""
+    return a is b and not is_staged(a)
 
 
 UNCONVERTED = (native_iter, native_reversed)
@@ -112,7 +118,7 @@ def all_(items: Any, /) -> bool:
 def contains(items: Any, wanted: Any) -> bool:
     """`wanted in items`."""
     for item in items:  # noqa: SIM110
-        if item == wanted:
+        if are_one(item, wanted) or item == wanted:
             return True
     return False
 
@@ -120,14 +126,14 @@ def contains(items: Any, wanted: Any) -> bool:
 def index_of(items: Any, wanted: Any, /) -> int:
     """`items.index(wanted)`."""
     for index, item in enumerate(items):
-        if item == wanted:
+        if are_one(item, wanted) or item == wanted:
             return index
     raise ValueError(f"{wanted!r} is not in list")
 
 
 def count_of(items: Any, wanted: Any, /) -> int:
     """`items.count(wanted)`."""
-    return sum(1 for item in items if item == wanted)
+    return sum(1 for item in items if are_one(item, wanted) or item == wanted)
 
 
 def remove(items: Any, wanted: Any, /) -> None:
@@ -140,19 +146,25 @@ def remove(items: Any, wanted: Any, /) -> None:
 def compare_sequences(left: Any, right: Any, compare: Callable[[Any, Any], Any]) -> Any:
     """Lists or tuples compare as their first items that differ, or else as their lengths."""
     for a, b in zip(left, right):  # noqa: B905
-        if a != b:
+        if not are_one(a, b) and not a == b:  # noqa: SIM201
             return bool(compare(a, b))
     return compare(len(left), len(right))
 
 
-def look_up(table: Any, wanted: Any, default: Any = MISSING) -> Any:
-    """`table[wanted]`, or `table.get(wanted, default)`, for a staged key."""
+def member_of(members: Any, wanted: Any) -> Any:
+    """The member of an Enum that has a staged value."""
+    for member in members:
+        if member.value == wanted:
+            return member
+    raise ValueError(f"{wanted} is not a valid {type(members[0]).__qualname__}")
+
+
+def look_up(table: Any, wanted: Any) -> Any:
+    """`table[wanted]`, for a staged key."""
     for key, value in table.items():
         if key == wanted:
             return value
-    if default is MISSING:
-        raise KeyError(wanted)
-    return default
+    raise KeyError(wanted)
 
 
 def filter_(function: Any, items: Any, /) -> Iterator[Any]:
@@ -186,21 +198,11 @@ def reduce(function: Any, items: Any, result: Any = MISSING, /) -> Any:
     return result
 
 
-def sort_by_staged_keys(items: Any, keys: Any, reverse: bool) -> list[Any]:
-    """`items` in the order of their keys, which are numbers, tensors, or tuples of those."""
-    if len(items) < 2:
-        return list(items)
-    width = len(keys[0]) if isinstance(keys[0], tuple) else 0
-    order = ops.arange(len(items))
-    for field in reversed(range(max(width, 1))):
-        column = ops.stack([as_key(key[field] if width else key) for key in keys])
-        order = order[ops.argsort(column[order], descending=reverse, stable=True)]
-    return [items[order[index]] for index in range(len(items))]
-
-
-def as_key(key: Any) -> Any:
-    """A number, or a tensor with one element, as a float64 scalar."""
-    return ops.full([], float(key), "float64")
+def repeat_while(test: Any, body: Any, carried: Any) -> Any:
+    """`control.while_loop`."""
+    while test(*carried):
+        carried = body(*carried)
+    return carried
 
 
 def join_tensors(items: Any, axis: Any, is_stack: bool) -> Any:
@@ -209,3 +211,16 @@ def join_tensors(items: Any, axis: Any, is_stack: bool) -> Any:
     for item in items[1:]:
         joined = ops.concat([joined, ops.unsqueeze(item, axis) if is_stack else item], axis)
     return joined
+
+
+def branch(test: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    """`static.nn.cond`."""
+    return if_true() if test else if_false()
+
+
+def repeat(test: Callable[..., Any], body: Callable[..., Any], values: list[Any]) -> list[Any]:
+    """`static.nn.while_loop`."""
+    while test(*values):
+        result = body(*values)
+        values = list(result) if isinstance(result, (list, tuple)) else [result]
+    return values

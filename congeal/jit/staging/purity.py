@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import collections.abc
+import contextvars
 import datetime
 import decimal
 import enum
 import fractions
+import logging
+import os
 import pathlib
+import random
 import re
 import sys
+import weakref
 from types import MappingProxyType, ModuleType
 from typing import Any
 
@@ -38,6 +43,17 @@ _ACT_ON_THE_WORLD = set(
     savez savez_compressed savetxt loadtxt genfromtxt fromfile tofile memmap seterr
     set_printoptions cwd home rvs stack currentframe""".split()  # noqa: SIM905
 )
+_INSPECTING_MODULES = {
+    "builtins",
+    "collections",
+    "copy",
+    "dataclasses",
+    "functools",
+    "inspect",
+    "types",
+    "typing",
+    "weakref",
+}
 _WORLDLY_MODULES = {"random", "time", "logging", "secrets", "uuid", "subprocess", "socket"}
 _SEEDED = {"default_rng", "RandomState", "Random", "Generator", "PCG64", "MT19937", "Philox"}
 _IMMUTABLE = (
@@ -98,6 +114,27 @@ def is_value_method(function: Any) -> bool:
     return isinstance(owner, (*_IMMUTABLE, *CONTAINERS))
 
 
+def is_query(function: Any) -> bool:
+    """Whether a call only reads a setting, so that the guards can make it again."""
+    owner, name = receiver(function), getattr(function, "__name__", "")
+    if isinstance(owner, collections.abc.Mapping) and not isinstance(owner, dict):
+        return name in ("get", "__getitem__", "__contains__", "__len__")
+    if isinstance(owner, logging.Logger):
+        return name in ("isEnabledFor", "getEffectiveLevel")
+    is_variable = isinstance(owner, contextvars.ContextVar) and name == "get"
+    return is_variable or function is os.getenv or isinstance(function, weakref.ref)
+
+
+def is_random_choice(function: Any) -> bool:
+    """Whether this is `choice` of the `random` module, which draws as `randrange` does."""
+    return getattr(function, "__func__", None) is random.Random.choice
+
+
+def calls_its_arguments(function: Any) -> bool:
+    """Whether a function that is given one of the user's may call it, and not only inspect it."""
+    return _module(function).partition(".")[0] not in _INSPECTING_MODULES
+
+
 def is_world(owner: Any) -> bool:
     """Whether even an object that the trace got hold of by itself stands for something outside."""
     return home(type(owner)).lstrip("_").partition(".")[0] in (
@@ -120,6 +157,8 @@ def host_number_kind(function: Any, args: Any, kwargs: Any) -> type | None:
             or not all(isinstance(x, (int, float)) for x in args)
         ):
             return None
+    elif module == "io":
+        return int if name == "write" else None
     elif module not in ("time", "random", "posix"):
         return None
     return next((kind for kind, names in _HOST_NUMBERS.items() if name in names.split()), None)

@@ -8,10 +8,11 @@ from types import FunctionType
 from typing import Any
 
 from congeal.jit.staging.carrying import Carrier
+from congeal.jit.staging.failures import bookkeeping
 from congeal.jit.staging.forms import Form, Varying, leaf_dtype
 from congeal.jit.staging.paths import clock
 from congeal.jit.staging.session import Session, current
-from congeal.jit.staging.signals import NEVER, Exit, Jump
+from congeal.jit.staging.signals import NEVER, Exit, Jump, Retrace
 from congeal.jit.staging.transport import flatten_fully
 from congeal.jit.staging.values import Choice, has_run, is_symbolic
 from congeal.runtime import prims
@@ -54,7 +55,7 @@ def _is_same_function(a: FunctionType, b: FunctionType) -> bool:
 def call_converted(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     """Call a converted function, as a region that can call itself if that is needed."""
     session = current()
-    call = _Call(function, (args, kwargs), len(session.paths.levels))
+    call = _Call(function, (args, tuple(kwargs.items())), len(session.paths.levels))
     callers = [
         c for c in session.calls if c.depth < call.depth and _is_same_function(c.function, function)
     ]
@@ -65,7 +66,11 @@ def call_converted(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
         if staged := next((c.recursion for c in alike if c.recursion), None):
             return staged.recur(call.arguments)
         exact = _outline(call.arguments, True)
-        if len(alike) >= _MOST_INLINED or any(_outline(c.arguments, True) == exact for c in alike):
+        is_known = function.__code__ in session.lessons.recursive
+        if len(alike) >= _MOST_INLINED and not is_known:
+            session.lessons.recursive.add(function.__code__)  # so inlining was wasted
+            raise Retrace
+        if (alike and is_known) or any(_outline(c.arguments, True) == exact for c in alike):
             call.recursion = _Recursion(session, function, call.arguments)
     session.calls.append(call)
     try:
@@ -110,15 +115,18 @@ class _Recursion:
             elif self.wider is self.params:
                 raise StagingError("no path through this recursion returns", "give it a base case")
         assert after is not None and self.result is not None
-        with session.inside(body := self.region.body):
-            body.results = flatten_fully(after, self.result)
-        inputs = flatten_fully(carrier.snapshot(self.arguments), self.params)
-        return self._finish(session.emit(prims.call, *inputs, regions=[body], function=self.region))
+        with bookkeeping():
+            with session.inside(body := self.region.body):
+                body.results = flatten_fully(after, self.result)
+            inputs = flatten_fully(carrier.snapshot(self.arguments), self.params)
+            outputs = session.emit(prims.call, *inputs, regions=[body], function=self.region)
+        return self._finish(outputs)
 
     def _trace_body(self) -> Form | None:
         session, carrier, since = self.session, self.carrier, next(clock)
         # A write to an argument that is a copy would be lost to the caller, so it counts as seen.
-        args, kwargs = carrier.open(self.params, self.region.body, within=session.aliases)
+        args, named = carrier.open(self.params, self.region.body, within=session.aliases)
+        kwargs = dict(named)
         current = session.settle(session.attempt(lambda: self.function(*args, **kwargs), self))
         for exit in (current, *session.paths.waiting(since)):
             if exit.target is not NEVER:
@@ -139,8 +147,10 @@ class _Recursion:
             if not carrier.is_settled(self.wider, wider):
                 self.wider = wider
             elif self.wider is self.params and self.result is not None:
-                inputs = flatten_fully(snapshot, self.params)
-                return self._finish(self.session.emit(prims.recur, *inputs, function=self.region))
+                with bookkeeping():
+                    inputs = flatten_fully(snapshot, self.params)
+                    outputs = self.session.emit(prims.recur, *inputs, function=self.region)
+                return self._finish(outputs)
         self.is_settled = False
         raise Jump(NEVER)
 

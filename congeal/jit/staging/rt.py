@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import importlib
-import operator
 from builtins import AssertionError
 from collections import deque
 from collections.abc import Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
-import numpy as np
-
+from congeal.jit.convert.expressions import OPERATORS
 from congeal.jit.staging import access, lists
 from congeal.jit.staging.access import Globals, assign, assign_global, bound, free
 from congeal.jit.staging.calls import call, run
@@ -19,27 +17,51 @@ from congeal.jit.staging.frames import Branches, Frame
 from congeal.jit.staging.handlers import Context, Finally, Try, exception
 from congeal.jit.staging.logic import and_, choose, compare, not_, or_, truth
 from congeal.jit.staging.loops import Loop
-from congeal.jit.staging.protocols import users_special
+from congeal.jit.staging.operators import augment, binary, unary
 from congeal.jit.staging.resolving import resolved
 from congeal.jit.staging.session import current
-from congeal.jit.staging.slots import CONTAINERS
-from congeal.jit.staging.text import formatted, modulo
-from congeal.jit.staging.values import UNBOUND, Choice, has_run, is_optional, join_text, list_length
+from congeal.jit.staging.text import formatted
+from congeal.jit.staging.values import (
+    UNBOUND,
+    Choice,
+    has_run,
+    is_optional,
+    is_table,
+    join_text,
+    list_length,
+)
 from congeal.runtime.errors import StagingError
 from congeal.runtime.numbers import require
 from congeal.runtime.tensor import Tensor
 
 __all__ = [
-    "AssertionError", "Branches", "Context", "Finally", "Frame", "Globals", "Loop", "Try", "and_",
-    "assign", "assign_global", "bound", "call", "choose", "compare", "exception", "formatted",
-    "free", "join_text", "modulo", "not_", "or_", "run", "truth",
+    "AssertionError",
+    "Branches",
+    "Context",
+    "Finally",
+    "Frame",
+    "Globals",
+    "Loop",
+    "Try",
+    "and_",
+    "assign",
+    "assign_global",
+    "binary",
+    "bound",
+    "call",
+    "choose",
+    "compare",
+    "exception",
+    "formatted",
+    "free",
+    "join_text",
+    "not_",
+    "or_",
+    "run",
+    "truth",
+    "unary",
 ]  # fmt: skip
 
-_OPERATORS = {
-    "Add": "add", "Sub": "sub", "Mult": "mul", "Div": "truediv", "FloorDiv": "floordiv",
-    "Mod": "mod", "Pow": "pow", "MatMult": "matmul", "BitAnd": "and", "BitOr": "or",
-    "BitXor": "xor", "LShift": "lshift", "RShift": "rshift",
-}  # fmt: skip
 _SELF_MATCHING = (bool, bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple)
 
 
@@ -96,29 +118,26 @@ class _Operand:
         self.value = value
 
 
-for _node, _name in _OPERATORS.items():
+for _name in OPERATORS.values():
     setattr(
-        _Operand, f"__i{_name}__", lambda self, other, node=_node: augment(self.value, node, other)
+        _Operand, f"__i{_name}__", lambda self, other, name=_name: augment(self.value, name, other)
     )
 
 
-def augment(value: Any, node: str, other: Any) -> Any:
-    """The result of `value += other` and the like, which may change `value` itself."""
-    name = f"__i{_OPERATORS[node]}__"
-    if current().is_idle or isinstance(value, (Tensor, int, float)):
-        return getattr(operator, name)(value, other)
-    if type(value) is Choice:
-        return value.each(lambda alternative: augment(alternative, node, other))
-    if method := users_special(value, name):
-        return method(other)
-    if isinstance(value, list) and node == "Add":
-        call(value.extend)(other)
-        return value
-    if isinstance(value, CONTAINERS):
-        lists.touch_contents(value)
-    elif isinstance(value, np.ndarray):
-        access.change_array(value)
-    return getattr(operator, name)(value, other)
+def new_set(items: list[Any]) -> Any:
+    """`{a, b}`."""
+    return call(set)(items)
+
+
+def new_dict(*entries: tuple[Any, ...]) -> dict[Any, Any]:
+    """`{key: value, **more}`; an entry is a pair, or has only the mapping."""
+    with current().holding({}) as made:
+        for entry in entries:
+            if len(entry) == 2:
+                access.set_item(made, *entry)
+            else:
+                call(made.update)(entry[0] if hasattr(entry[0], "keys") else {**entry[0]})
+    return made
 
 
 def spread(items: Any) -> Any:
@@ -129,10 +148,21 @@ def spread(items: Any) -> Any:
 
 def spread_keywords(table: Any) -> Any:
     """What `**table` stands for."""
-    for value in (table, *filter(is_optional, table.values() if isinstance(table, dict) else ())):
-        if type(value) is Choice:
-            value.refuse()
+    if type(table) is Choice or is_table(table):
+        raise StagingError("the names of these keywords depend on a tensor", "pass them one by one")
     return table
+
+
+def with_keywords(function: Any) -> Any:
+    """`function`, made to take keywords that only some paths have."""
+
+    def call_with(*args: Any, **kwargs: Any) -> Any:
+        name = next((name for name, value in kwargs.items() if is_optional(value)), None)
+        if name is None:
+            return function(*args, **{k: x for k, x in kwargs.items() if x is not UNBOUND})
+        return kwargs[name].each(lambda value: call_with(*args, **kwargs | {name: value}))
+
+    return function if current().is_idle else call_with
 
 
 def unpack(value: Any, shape: tuple[Any, ...]) -> Any:

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from congeal.jit.staging.aliases import Aliases, reachable
+from congeal.jit.staging import prelude
+from congeal.jit.staging.aliases import Aliases, may_be, reachable
+from congeal.jit.staging.elements import Elements
+from congeal.jit.staging.failures import FALLIBLE, bookkeeping, check_ahead
 from congeal.jit.staging.forms import Snapshots
 from congeal.jit.staging.guards import Guards
 from congeal.jit.staging.merging import Merge
-from congeal.jit.staging.paths import Paths, Split
+from congeal.jit.staging.paths import Arm, Paths, Split
 from congeal.jit.staging.signals import NEVER, Exit, Raised, Retrace, exit_for, is_path_end
 from congeal.jit.staging.slots import GradSlot, Progress, ProgressSlot, Slot, TensorSlot
 from congeal.jit.staging.templates import as_failure, staged_exception
 from congeal.jit.staging.values import Choice, Hole, Opaque
 from congeal.runtime.errors import Location, StagingError, user_location
+from congeal.runtime.ir import Block, Op, Value
 from congeal.runtime.messages import Failure
 from congeal.runtime.numbers import Number, is_staged, number_from, scalar_tensor, select
+from congeal.runtime.primitive import Primitive
 from congeal.runtime.state import Watched, state
 from congeal.runtime.tensor import Tensor
 from congeal.runtime.tracer import Tracer
@@ -29,12 +35,16 @@ from congeal.runtime.tracer import Tracer
 class Lessons:
     """What earlier attempts at this trace have shown not to work."""
 
-    by_identity: set[Location | None] = field(default_factory=set)  # merges that may not copy
+    # For each merge, what it may not copy: nothing, `object` for all but tensors, or `Tensor` too.
+    by_identity: dict[Location | None, set[type]] = field(default_factory=lambda: defaultdict(set))
     unrolled: set[Location | None] = field(default_factory=set)  # Python loops that must stay so
     unroll_all: bool = False
     tuples_grow: bool = False
     read_lists: set[int] = field(default_factory=set)  # outside lists that are not only added to
     shared_bases: set[int] = field(default_factory=set)  # written to, and seen through views
+    recursive: set[Any] = field(default_factory=set)  # code whose depth a tensor decides
+    exact_order: bool = False  # something sees the order of a dict that paths fill differently
+    split_numbers: set[Location | None] = field(default_factory=set)  # calls that need constants
     number_inputs: set[str] = field(default_factory=set)  # outside numbers that keep changing
 
 
@@ -56,6 +66,9 @@ class Session(Tracer):
         self.holes: list[Hole] | None = None  # while Python formats values that are staged
         self.created: dict[int, Any] = {}  # library objects that this trace has made
         self.deferred: list[Callable[[], object]] = []
+        self.elements = Elements(self.aliases)
+        self._unordered_keys: set[Any] = set()
+        self._held: list[Any] = []
         self._progress: dict[int, ProgressSlot] = {}
         self._callee = callee
 
@@ -63,7 +76,8 @@ class Session(Tracer):
 
     def merge(self, split: Split, wanted: Any, dead: Collection[Slot]) -> Any:
         """Merge the ended paths below `split`."""
-        return Merge(self, split, wanted, dead).run()
+        with bookkeeping():
+            return Merge(self, split, wanted, dead).run()
 
     def attempt(self, function: Callable[[], Any], target: Any) -> Exit:
         """How the path through `function` ends; if it returns, at `target`."""
@@ -106,9 +120,16 @@ class Session(Tracer):
             super().require(scalar_tensor(False, bool), *found)
         return Exit(NEVER)
 
-    def require(self, holds: Tensor, failure: Failure, values: Sequence[Tensor]) -> None:
+    def _is_caught(self, kind: type) -> bool:
         is_own_block = self.blocks[-1] is self.paths.levels[-1].arm.block
-        if not (is_own_block and any(handler.catches(failure.type) for handler in self.handlers)):
+        return is_own_block and any(handler.catches(kind) for handler in self.handlers)
+
+    def before_op(self, primitive: Primitive, inputs: list[Value], attrs: dict[str, Any]) -> None:
+        if self.handlers and primitive in FALLIBLE and self._is_caught(FALLIBLE[primitive]):
+            check_ahead(Op(primitive, tuple(inputs), attrs))
+
+    def require(self, holds: Tensor, failure: Failure, values: Sequence[Tensor]) -> None:
+        if not self._is_caught(failure.type):
             return super().require(holds, failure, values)
         split, error = self.paths.fork(Number(bool, ~holds)), staged_exception(failure, values)
         self.paths.turn(split, Exit(Raised(failure.type, user_location(), len(error.args)), error))
@@ -130,15 +151,27 @@ class Session(Tracer):
 
     # Objects
 
-    def existing(self, *more: Any) -> Callable[[Any], bool]:
-        """A test for the objects that the user's code can reach now."""
+    def existing(
+        self, *more: Any, on_this_path: bool = False, apart_from: Any = None
+    ) -> Callable[[Any], bool]:
+        """A test for the objects that the user's code can reach now, but through `apart_from`."""
         outside = self.guards.outside
         roots = [*more, *(slot.owner for frame in self.frames for slot in frame.slots.values())]
-        roots += [loop.source for loop in self.loops]
+        roots += [*self._held, *(loop.source for loop in self.loops)]
         written = (slot for level in self.paths.levels for slot, _ in level.undo.values())
         roots += [slot.get() for slot in written if id(slot.owner) in outside]
-        found = reachable(roots, outside)
+        stop = outside if apart_from is None else {*outside, id(apart_from)}
+        found = reachable(roots, stop, self.paths if on_this_path else None)
         return lambda item: id(item) in found or self.guards.is_outside(item)
+
+    @contextmanager
+    def holding(self, item: Any) -> Iterator[Any]:
+        """Keep the writes to an object that no variable of converted code leads to."""
+        self._held.append(item)
+        try:
+            yield item
+        finally:
+            self._held.pop()
 
     def snapshots_by_value(self) -> Snapshots:
         """Snapshots that copy everything that the trace has made."""
@@ -163,17 +196,41 @@ class Session(Tracer):
         is_seen = (
             (lambda x: any(x is other for other in others))
             if others
-            else self.existing(self.aliases)
+            else self.existing(self.aliases, on_this_path=True)
         )
-        if not any(member is not item and is_seen(member) for member in group.members.values()):
+        rivals = [x for x in group.members.values() if may_be(x, item) and is_seen(x)]
+        if not rivals:
             return
-        if untried := group.sites - self.lessons.by_identity - {None}:
-            self.lessons.by_identity |= untried
+        if not others and (home := self.elements.homes.get(id(item))):
+            is_seen = self.existing(self.aliases, on_this_path=True, apart_from=home.container)
+            if not any(map(is_seen, rivals)) and self.elements.put_back(item):
+                return
+        kind, kept = Tensor if isinstance(item, Tensor) else object, self.lessons.by_identity
+        if untried := [site for site in group.sites if site and kind not in kept[site]]:
+            for site in untried:
+                kept[site] |= {kind, object}
             raise Retrace
         raise StagingError(
             f"this {type(item).__name__} may be the same object as another, depending on a tensor",
             "copy it (`clone()`, `copy()`) before changing it, or build a new one",
         )
+
+    def check_key(self, key: Any) -> None:
+        """A merged copy of a tensor does not hash as the tensor does."""
+        if isinstance(key, Tensor):
+            self.check_alias(key)
+
+    def doubt_order(self, keys: Iterable[Any]) -> bool:
+        """Let these keys of a dict be out of place, unless something turns out to see that."""
+        self._unordered_keys.update(keys)
+        return not self.lessons.exact_order
+
+    def needs_order(self, keys: Collection[Any]) -> None:
+        """The order of a dict with these keys is about to be seen."""
+        in_doubt = self._unordered_keys and len(keys) > 1 and not self.lessons.exact_order
+        if in_doubt and not self._unordered_keys.isdisjoint(keys):
+            self.lessons.exact_order = True
+            raise Retrace
 
     def advance(self, item: Any) -> None:
         """Announce a change that cannot be undone, as to an iterator."""
@@ -221,6 +278,23 @@ class Session(Tracer):
 
     def watch(self, owner: Watched) -> None:
         self.guards.watch(owner)
+
+    def repeat(self, test: Callable[..., Any], body: Callable[..., Any], initial: Any) -> Any:
+        return self.callee(prelude.repeat_while)(test, body, initial)
+
+    @contextmanager
+    def aside(self, block: Block, what: str) -> Iterator[Block]:
+        is_old, depth = self.existing(), len(self.paths.levels)
+        self.paths.open(Arm(block))
+        yield block
+        changed = [slot for slot in self.paths.changed(depth).values() if is_old(slot.owner)]
+        if changed or len(self.paths.levels) > depth + 1:
+            raise StagingError(
+                f"{what} " + (f"changes {changed[0]}" if changed else "raises under a tensor test"),
+                "let it only compute and print; record gradients with a hook, outside",
+                self.guards.write_locations.get(changed[0].key) if changed else None,
+            )
+        self.paths.close(None)
 
     def labelled_objects(self) -> list[tuple[str, Any]]:
         return [(source.label, source.value) for source in self.guards.outside.values()]

@@ -72,6 +72,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
         for function, base in ((math.log2, 2.0), (math.log10, 10.0))
     },
     math.pow: _function(prims.pow, overflows=True),
+    math.exp2: _function(lambda x: 2.0**x, overflows=True),
+    math.ldexp: lambda x, power: x * 2.0**power,
     math.fabs: _function(prims.abs),
     math.fmod: _function(_remainder_toward_zero),
     math.copysign: _function(_copy_sign),

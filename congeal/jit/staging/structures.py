@@ -5,15 +5,19 @@ from __future__ import annotations
 import enum
 import functools
 import sys
-from collections import OrderedDict, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Sequence
+from contextlib import nullcontext
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from congeal.jit.convert import is_converted
 from congeal.jit.staging.signals import RAISED_AT, Exit
 from congeal.jit.staging.slots import AttributeSlot, CellSlot
 from congeal.jit.staging.values import (
+    KEYS,
     UNBOUND,
     Hole,
     StagedRange,
@@ -21,15 +25,18 @@ from congeal.jit.staging.values import (
     is_symbolic,
     join_text,
     make_range,
+    make_set,
+    members_of,
 )
 from congeal.runtime import views
+from congeal.runtime.ir import Block
 from congeal.runtime.numbers import as_size
 from congeal.runtime.state import Watched, active_tracer, grad_mode, state
 from congeal.runtime.tensor import Step, Tensor
 
 _HEAP_TYPE = 1 << 9
-SEQUENCES = ("list", "tuple")
-MUTABLE = ("list", "dict", "object", "cell", "deque", "set")
+SEQUENCES = ("list", "tuple", "deque")
+MUTABLE = ("list", "dict", "object", "cell", "deque", "set", "array")
 
 
 class Parts(NamedTuple):
@@ -72,13 +79,17 @@ def take_apart(value: Any) -> Parts | None:
     cls = type(value)
     if isinstance(value, (list, tuple)) and not getattr(value, "__dict__", None):
         return Parts("list" if isinstance(value, list) else "tuple", cls, list(value))
-    if cls in (dict, OrderedDict, defaultdict):
+    if cls in (dict, OrderedDict, defaultdict, Counter):
         meta = cls, getattr(value, "default_factory", None)
         return Parts("dict", meta, list(value.values()), tuple(value))
     if cls is deque:
-        return Parts("deque", (value.maxlen, len(value)), list(value))
+        return Parts("deque", value.maxlen, list(value))
     if cls is set:
-        return Parts("set", frozenset(value), ())
+        return Parts("set", None, (members_of(value),))
+    if cls is bytearray:
+        return Parts("array", (bytes(value),), ())
+    if cls is np.ndarray and not value.dtype.hasobject:
+        return Parts("array", (value.tobytes(), value.dtype, value.shape), ())
     if cls in (slice, range, StagedRange):
         return Parts(
             "slice" if cls is slice else "range", None, (value.start, value.stop, value.step)
@@ -134,15 +145,15 @@ def view_parts(view: Tensor) -> Parts:
     )
 
 
-def _make_view(meta: Any, base: Any, *sizes: Any) -> Any:
-    if not isinstance(base, Tensor):
-        return base.each(lambda tensor: _make_view(meta, tensor, *sizes))
+def _make_view(meta: Any, base: Tensor, *sizes: Any) -> Tensor:
     (skeleton, contiguous, follows_base), rest = meta, iter(sizes)
     steps = [
         Step(primitive, dict(fixed) | {name: tuple(map(as_size, next(rest))) for name in names})
         for primitive, fixed, names in skeleton
     ]
-    with grad_mode(follows_base):
+    # It may be an alternative that the run does not have, so its ops wait until it is read.
+    discarded = nullcontext() if state.tracer is None else state.tracer.inside(Block())
+    with grad_mode(follows_base), discarded:
         return views.view(base, *steps, contiguous=contiguous)
 
 
@@ -165,11 +176,17 @@ def put_together(kind: str, meta: Any, children: list[Any], keys: Any = None) ->
             list.extend(made := list.__new__(meta), children)
         case "dict":
             made = defaultdict(meta[1]) if meta[0] is defaultdict else meta[0]()
-            made.update(pair for pair in zip(keys, children, strict=True) if pair[1] is not UNBOUND)
+            is_known = KEYS in keys and state.tracer is None
+            for key, value in zip(*children if is_known else (keys, children), strict=True):
+                if value is not UNBOUND:
+                    made[key] = value
         case "deque":
-            return deque(children, meta[0])
+            return deque(children, meta)
         case "set":
-            return set(meta)
+            return make_set(*children)
+        case "array":
+            made = bytearray(meta[0])
+            return np.frombuffer(made, meta[1]).reshape(meta[2]).copy() if meta[1:] else made
         case "slice":
             return slice(*children)
         case "range":

@@ -9,6 +9,7 @@ from typing import Any
 
 from congeal.jit.staging.host import call_on_host
 from congeal.jit.staging.protocols import users_special
+from congeal.jit.staging.resolving import resolved
 from congeal.jit.staging.session import current
 from congeal.jit.staging.structures import make_hole
 from congeal.jit.staging.templates import as_template
@@ -17,8 +18,11 @@ from congeal.jit.staging.values import (
     Text,
     for_each,
     has_run,
+    has_staged_keys,
     holds_symbolic,
+    is_staged_set,
     is_symbolic,
+    is_table,
     join_text,
 )
 from congeal.runtime import prims, views
@@ -50,7 +54,11 @@ def formatted(value: Any, conversion: str = "", spec: Any = "") -> Any:
     if method := users_special(value, _METHODS.get(conversion, "")):
         return formatted(method(), "", spec) if conversion else method(spec)
     current().guards.expose(value)
-    return with_holes(lambda: make_hole(value, conversion, spec))
+
+    def write(known: Any) -> Any:
+        return with_holes(lambda: make_hole(known, conversion, spec))
+
+    return resolved(write, format)(value) if has_staged_keys(value) else write(value)
 
 
 def with_holes(make: Callable[[], Any]) -> Any:
@@ -99,12 +107,16 @@ def _percent_field(value: Any, flags: str, width: str, precision: str, code: str
     return formatted(convert(number, int if code in "diuxXoc" else float), "", spec)
 
 
+def _has_staged_length(value: Any) -> bool:
+    return has_run(value) or is_table(value) or is_staged_set(value)
+
+
 def print_(
     *values: Any, sep: Any = " ", end: Any = "\n", file: Any = None, flush: bool = False
 ) -> None:
     """`print`, on each call of the program."""
     session = current()
-    if file not in (None, sys.stdout) or any(map(has_run, values)):
+    if file not in (None, sys.stdout) or any(map(_has_staged_length, values)):
         return call_on_host(print, values, {"sep": sep, "end": end, "file": file, "flush": flush})
     separator = " " if sep is None else sep
     pieces = [piece for value in values for piece in (separator, formatted(value, "s"))]

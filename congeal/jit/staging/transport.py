@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any, cast
 
 from congeal.jit.staging.forms import (
     DIFFERS,
     Form,
+    Joiner,
     Varying,
     alternatives,
+    as_table,
     atom,
     children_by_key,
     holds_run,
     leaf_dtype,
 )
 from congeal.jit.staging.structures import put_together
-from congeal.jit.staging.values import UNBOUND, Choice, Run
+from congeal.jit.staging.values import KEYS, UNBOUND, Choice, Run
 from congeal.runtime import dtypes, prims, tensor_list
-from congeal.runtime.control import traced, while_loop
+from congeal.runtime.control import cond, traced, while_loop
 from congeal.runtime.creation import scalar
 from congeal.runtime.ir import Block, TensorType, Value
 from congeal.runtime.numbers import Number, is_staged, number_from, scalar_tensor, select
@@ -81,7 +84,7 @@ def _assign(snapshot: Form, form: Form, found: dict[int, Tensor]) -> None:
         parts = [part for column in pack(snapshot.children, run) for part in column.parts]
         found.update(zip(map(id, run.children), parts, strict=True))
     elif form.keys is not None:
-        named = children_by_key(snapshot)
+        named = children_by_key(as_table(snapshot) if KEYS in form.keys else snapshot)
         for key, child in children_by_key(form).items():
             _assign(named.get(key) or atom(UNBOUND), child, found)
     else:
@@ -121,13 +124,22 @@ def _singleton(item: Form, element: Form) -> list[TensorList]:
 def pack(items: list[Form], run: Form) -> list[TensorList]:
     """The columns of a run of the form `run` that holds the snapshots `items`, runs among them."""
     assert run.element is not None
-    columns = _empty_columns(run.element)
+    columns, session = _empty_columns(run.element), cast(Any, active_tracer())
+    session.elements.note_packed(items)
     with grad_mode(True):
         for item in items:
             is_run = item.kind == "run"
-            more = _recast(item.payload, run.element) if is_run else _singleton(item, run.element)
+            more = _recast(item, run.element) if is_run else _singleton(item, run.element)
             columns = _extended(columns, more)
-    return columns
+        return [_with_count(column, columns[0].parts[-1].sizes[0]) for column in columns]
+
+
+def _with_count(column: TensorList, count: Any) -> TensorList:
+    """Control flow can lose the proof that the columns of a run are equally long."""
+    *rest, rows = column.parts
+    if rows.sizes[0] == count:
+        return column
+    return column.with_parts([*rest, prims.reshape(rows, shape=(count, *rows.sizes[1:]))])
 
 
 def _outline(form: Form) -> list[Any]:
@@ -136,14 +148,14 @@ def _outline(form: Form) -> list[Any]:
     ]
 
 
-def _recast(run: Run, element: Form) -> list[TensorList]:
-    """The columns of `run` for a wider form of element."""
+def _recast(snapshot: Form, element: Form) -> list[TensorList]:
+    """The columns of a run for a wider form of element."""
+    run = snapshot.payload
     nested = any(node.kind == "run" for node in element.nodes())
     if run.element.signature() == element.signature() or (
         not nested and _outline(run.element) == _outline(element)
     ):
         return run.columns
-    session: Any = active_tracer()
     empty = _empty_columns(element)
 
     def columns_of(parts: Sequence[Tensor]) -> list[TensorList]:
@@ -151,7 +163,8 @@ def _recast(run: Run, element: Form) -> list[TensorList]:
         return [column.with_parts([next(rest) for _ in column.parts]) for column in empty]
 
     def copy_one(position: Tensor, *parts: Tensor) -> list[Tensor]:
-        item = session.snapshots_by_value()(element_at(run, number_from(position)))
+        tensors = [column.get(number_from(position)) for column in run.columns[1:]]
+        item = _filled(snapshot.element, dict(zip(run.element.leaves(), tensors, strict=True)))
         columns = _extended(columns_of(parts), _singleton(item, element))
         return [position + 1, *(part for column in columns for part in column.parts)]
 
@@ -159,11 +172,42 @@ def _recast(run: Run, element: Form) -> list[TensorList]:
     return columns_of(while_loop(lambda position, *_: position < run.length, copy_one, start)[1:])
 
 
-def element_at(run: Run, position: Any) -> Any:
-    """The element at a position that is in range."""
+def _filled(form: Any, tensors: dict[Form, Tensor]) -> Form:
+    """The snapshot of a value of `form` that has `tensors` at its leaves."""
+    payload = form.payload
+    if payload is not None or form.kind == "atom":
+        return form
+    if form.kind == "number":
+        payload = Number(form.meta, tensors[form]) if form in tensors else form.same
+    elif form.kind == "tensor":
+        payload = active_tracer().value_of(tensors[form])
+        return replace(form, payload=payload, shape=payload.shape)
+    elif form.kind == "run":
+        run = make_run(form.meta or form, [tensors[part] for part in form.children])
+        return replace(form, payload=run)
+    elif form.kind == "choice":
+        payload = list(range(len(form.children)))
+    children = [_filled(child, tensors) for child in form.children]
+    tag = form.tag and _filled(form.tag, tensors)
+    return replace(form, payload=payload, children=children, tag=tag)
+
+
+def either(flag: Any, a: Form, b: Form, outer: Collection[Block]) -> Form:
+    """The snapshot of a copy of the snapshot `a` where `flag` is set, and of `b` elsewhere."""
+    form = Joiner(outer, by_value=True)(a, b)
+    tensors = cond(
+        flag,
+        lambda: as_tensors(form, flatten_fully(a, form)),
+        lambda: as_tensors(form, flatten_fully(b, form)),
+    )
+    return _filled(form, dict(zip(form.leaves(), tensors, strict=True)))
+
+
+def element_builder(run: Run, position: Any) -> Rebuilder:
+    """What builds the element at a position that is in range."""
     with grad_mode(True):
         tensors = [column.get(position) for column in run.columns[1:]]
-    return Rebuilder(run.element, tensors, within=run).build()
+    return Rebuilder(run.element, tensors, within=run)
 
 
 def as_tensors(form: Form, values: Sequence[Value]) -> list[Tensor]:

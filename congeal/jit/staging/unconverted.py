@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from congeal.jit.convert import is_converted
 from congeal.jit.convert.source import nested_code
 from congeal.jit.staging import purity
 from congeal.jit.staging.origins import is_foreign, is_library, is_users
@@ -27,23 +28,19 @@ from congeal.runtime.state import Watched
 
 def call_unconverted(function: FunctionType, reason: str, /, *args: Any, **kwargs: Any) -> Any:
     """Call `function`. What it may read is guarded, and what it may write is logged."""
-    session = current()
-    is_generated = function.__code__.co_filename == "<string>" and function.__name__.startswith(
-        "__"
-    )
-    if is_generated:  # a method that `dataclass` or `namedtuple` wrote
-        session.guards.expose(*args[function.__name__ == "__init__" :])
-        result = function(*args, **kwargs)
-        if function.__name__ == "__init__" and hasattr(args[0], "__post_init__"):
-            _Survey(session).function(type(args[0]).__post_init__, ())
-        return result
-    _Survey(session).function(function, (*args, *kwargs.values()))
+    survey(function, *args, *kwargs.values())
     try:
         return resolved(function)(*args, **kwargs)
     except StagingError as error:
         if "is not converted, because" not in error.problem:
             error.problem += f"; `{function.__qualname__}` is not converted, because {reason}"
         raise
+
+
+def survey(function: FunctionType, *arguments: Any) -> None:
+    """Prepare for a call of `function` that the trace will not see."""
+    if not is_converted(function):
+        _Survey(current()).function(function, arguments)
 
 
 def _names(code: CodeType) -> Iterator[str]:

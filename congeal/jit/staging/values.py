@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import operator
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
+from congeal.runtime import prims
 from congeal.runtime.errors import StagingError
+from congeal.runtime.ir import Value
 from congeal.runtime.numbers import Number, is_staged, larger, select
 from congeal.runtime.state import active_tracer
 from congeal.runtime.tensor import Tensor
@@ -115,7 +118,64 @@ class Run(Opaque):
 
 def has_run(items: Any) -> bool:
     """Whether `items` is a list or tuple of staged length."""
-    return isinstance(items, (list, tuple)) and Run in map(type, items)
+    return isinstance(items, (list, tuple, deque)) and Run in map(type, items)
+
+
+class Direct(NamedTuple):
+    """A function of the staging code that takes staged values as they are."""
+
+    function: Callable[..., Any]
+
+
+class Members(Opaque):
+    """Sits alone in a real set whose members depend on tensors."""
+
+    what = "the members of a set, or their order"
+    remedy = "use `in`, `len` or `sorted` on the set, or keep a list"
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
+
+    def __init__(self, items: list[Any]) -> None:
+        self.items = items
+
+
+def is_staged_key(key: Any) -> bool:
+    """Whether only the run can hash `key`. A tensor is hashed by its identity."""
+    return (
+        any(map(is_staged_key, key))
+        if isinstance(key, tuple)
+        else isinstance(key, (Number, Opaque))
+    )
+
+
+def is_staged_set(value: Any) -> bool:
+    """Whether `value` is a set that holds a `Members`."""
+    return isinstance(value, set) and len(value) == 1 and type(next(iter(value))) is Members
+
+
+def members_of(items: Any) -> list[Any]:
+    """The members of a set, staged or not."""
+    return next(iter(items)).items if is_staged_set(items) else list(items)
+
+
+def make_set(items: list[Any]) -> set[Any]:
+    """The set of these distinct members."""
+    return {Members(items)} if any(map(is_staged_key, items)) else set(items)
+
+
+KEYS, VALUES = "\ue000keys", "\ue000values"  # all that a dict holds once a key is staged
+
+
+def is_table(value: Any) -> bool:
+    """Whether `value` is a dict that has had a staged key."""
+    return isinstance(value, dict) and dict.__contains__(value, KEYS)
+
+
+def has_staged_keys(value: Any) -> bool:
+    """Whether `value` is a dict of which only the run knows the keys."""
+    return isinstance(value, dict) and (
+        is_table(value) or any(map(is_optional, dict.values(value)))
+    )
 
 
 class Hole(NamedTuple):
@@ -201,7 +261,7 @@ def is_symbolic(value: Any) -> bool:
 
 def holds_symbolic(value: Any, depth: int = 4) -> bool:
     """Whether `value` is symbolic, or is a container with something that is."""
-    if isinstance(value, (list, tuple, dict)) and depth:
+    if isinstance(value, (list, tuple, dict, deque, set)) and depth:
         items = value.values() if isinstance(value, dict) else value
         return any(holds_symbolic(item, depth - 1) for item in items)
     return is_symbolic(value)
@@ -216,3 +276,22 @@ def list_length(items: Any) -> Any:
     """`len` of a list or tuple that may hold runs."""
     runs = [item.length for item in items if type(item) is Run]
     return sum(runs, len(items) - len(runs))
+
+
+def as_choice(number: Any) -> Choice | None:
+    """A staged bool, or a staged int that is one of a few constants, as a choice between them."""
+    if not is_staged(number) or number.kind is float or number.poly is not None:
+        return None
+    found = {0, 1} if number.kind is bool else _constants(number.tensor._data)
+    return Choice(+number, {x: number.kind(x) for x in sorted(found)}) if found else None
+
+
+def _constants(value: Value) -> set[int]:
+    op = value.producer
+    if op is None or op.primitive not in (prims.constant, prims.if_, prims.where):
+        return set()
+    if op.primitive is prims.constant:
+        return {op.attrs["value"].item()}
+    sources = [arm.results[op.outputs.index(value)] for arm in op.regions] or op.inputs[1:]
+    first, second = map(_constants, sources)
+    return first | second if first and second else set()

@@ -9,10 +9,27 @@ from typing import Any
 
 from congeal.jit.staging import access, lists, logic, prelude, text
 from congeal.jit.staging.cursors import Counting, backwards
-from congeal.jit.staging.overloads import containers, iteration, scalars  # noqa: F401
-from congeal.jit.staging.overloads.registry import Function, converted, find, overloads
+from congeal.jit.staging.overloads import (  # noqa: F401
+    arrays,
+    containers,
+    hashed,
+    iteration,
+    library,
+    queues,
+    scalars,
+)
+from congeal.jit.staging.overloads.registry import (
+    Conditional,
+    Function,
+    call,
+    converted,
+    find,
+    overloads,
+)
+from congeal.jit.staging.session import current
+from congeal.jit.staging.sets import in_any_order
 
-__all__ = ["find"]
+__all__ = ["Conditional", "find"]
 
 _DIRECT: dict[Any, Function] = {
     print: text.print_,
@@ -30,8 +47,8 @@ _DIRECT: dict[Any, Function] = {
     format: lambda value, spec="", /: text.formatted(value, "", spec),
     repr: lambda value, /: text.formatted(value, "r"),
     bool: lambda value=False, /: logic.truth(value),
-    any: converted(prelude.any_),
-    all: converted(prelude.all_),
+    any: lambda items, /: call(prelude.any_, in_any_order(items)),
+    all: lambda items, /: call(prelude.all_, in_any_order(items)),
     filter: converted(prelude.filter_),
     itertools.chain: converted(prelude.chain),
     functools.reduce: converted(prelude.reduce),

@@ -1,29 +1,26 @@
-"""Stand-ins for methods of lists and dicts, and for functions that join a list."""
+"""Stand-ins for methods of lists, and for functions that join a list."""
 
 from __future__ import annotations
 
 import functools
 import itertools
+from collections import deque
 from typing import Any
 
 from congeal import ops
-from congeal.jit.staging import access, lists, logic, prelude
+from congeal.jit.staging import lists, logic, prelude
 from congeal.jit.staging.overloads.iteration import map_, sort, to_list
 from congeal.jit.staging.overloads.registry import Function, call, overloads
-from congeal.jit.staging.resolving import check_order, resolved
+from congeal.jit.staging.resolving import resolved
 from congeal.jit.staging.session import current
 from congeal.jit.staging.values import (
-    UNBOUND,
     Text,
     has_run,
-    holds_symbolic,
-    is_optional,
     join_text,
 )
 from congeal.runtime import dtypes, views
 from congeal.runtime.creation import as_tensor, to_tensor
 from congeal.runtime.numbers import (
-    is_staged,
     require,
 )
 from congeal.runtime.tensor_list import EvenList
@@ -53,7 +50,7 @@ def _sort(items: list[Any], /, **options: Any) -> None:
 def _search(kind: type, name: str, staged: Function) -> None:
     @overloads((kind, name))
     def search(items: Any, *args: Any) -> Any:
-        if len(args) == 1 and holds_symbolic([items, args]):
+        if len(args) == 1 and logic.needs_conversion(items, args):
             return call(staged, items, *args)
         if name == "remove":
             lists.touch_contents(items)
@@ -66,35 +63,14 @@ for _kind, _name in itertools.product((list, tuple), ("index", "count")):
 _search(list, "remove", prelude.remove)
 
 
-@overloads((dict, "get"), splits=False)
-def _get(table: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
-    if is_staged(key):
-        return call(prelude.look_up, table, key, default)
-    return logic.choose(
-        logic.contains(table, key), lambda: access.get_item(table, key), lambda: default
-    )
+@overloads((list, "clear"), (dict, "clear"), (set, "clear"), (deque, "clear"))
+def _clear(container: Any, /) -> None:
+    lists.touch_contents(container)
+    container.clear()
 
 
-@overloads((dict, "setdefault"), splits=False)
-def _set_default(table: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
-    logic.or_(logic.contains(table, key), lambda: access.set_item(table, key, default))
-    return access.get_item(table, key)
-
-
-def _view(name: str) -> None:
-    @overloads((dict, name), splits=False)
-    def view(table: dict[Any, Any], /) -> Any:
-        check_order(table)
-        if not any(map(is_optional, table.values())):
-            return getattr(table, name)()
-        *known, (last, value) = table.items()
-        return value.each(
-            lambda x: list(getattr(dict(known + [(last, x)] * (x is not UNBOUND)), name)())
-        )
-
-
-for _name in ("keys", "values", "items"):
-    _view(_name)
+overloads((list, "copy"))(list.copy)
+overloads((deque, "copy"))(deque.copy)
 
 
 def _joining(original: Function, is_stack: bool) -> None:

@@ -8,20 +8,25 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from congeal.jit.staging import logic, prelude
+from congeal.jit.convert.base import RUNTIME
+from congeal.jit.staging import logic, prelude, tables
 from congeal.jit.staging.cursors import Counting, Cursor, Zipped, iterate
 from congeal.jit.staging.overloads.registry import Function, call, overloads
 from congeal.jit.staging.overloads.scalars import as_int
 from congeal.jit.staging.protocols import users_special
 from congeal.jit.staging.session import current
+from congeal.jit.staging.sets import in_any_order
+from congeal.jit.staging.standard import iterators as standard
+from congeal.jit.staging.standard import ordering
 from congeal.jit.staging.values import (
     Choice,
+    Opaque,
     StagedRange,
     has_run,
-    holds_symbolic,
-    is_optional,
+    has_staged_keys,
     list_length,
     make_range,
+    members_of,
     range_length,
 )
 from congeal.runtime.numbers import (
@@ -33,6 +38,8 @@ from congeal.runtime.numbers import (
 )
 from congeal.runtime.tensor import Tensor
 
+_SIZED = (list, tuple, dict, str, Tensor, type, Opaque)
+
 
 @overloads(len)
 def _length(items: Any, /) -> Any:
@@ -42,9 +49,15 @@ def _length(items: Any, /) -> Any:
         return method()
     if has_run(items) or type(items) is StagedRange:
         return list_length(items) if has_run(items) else range_length(items)
-    if isinstance(items, dict) and any(map(is_optional, items.values())):
-        return sum(+logic.contains(items, key) for key in items)
-    return len(items)
+    if has_staged_keys(items) or type(items) is tables.View:
+        return tables.length(items if isinstance(items, dict) else items.table)
+    if isinstance(items, set):
+        return list_length(members_of(items))
+    return (
+        len(items)
+        if isinstance(items, _SIZED) or not hasattr(items, "__len__")
+        else call(items.__len__)
+    )
 
 
 @overloads(range)
@@ -65,14 +78,16 @@ def _iter(items: Any, *sentinel: Any) -> Any:
     return method() if method else iterate(items)
 
 
-@overloads(next)
+@overloads(next, splits=False)
 def _next(iterator: Any, *default: Any) -> Any:
     session = current()
+    if type(iterator) is Choice:
+        return iterator.each(lambda alternative: _next(alternative, *default))
     if users_special(iterator, "__next__"):
         return call(prelude.first, call(prelude.drain, iterator), *default)
     if isinstance(iterator, Cursor):
         return session.branch(iterator.has_next(), iterator.take, lambda: next(iter(()), *default))
-    if inspect.isgenerator(iterator) and iterator.gi_code.co_name == "<genexpr>":
+    if inspect.isgenerator(iterator) and RUNTIME in iterator.gi_code.co_freevars:
         is_new = inspect.getgeneratorstate(iterator) == inspect.GEN_CREATED
         if is_new and not session.existing()(iterator):
             return call(prelude.first, iterator, *default)
@@ -100,6 +115,8 @@ def _in_step(groups: Any, function: Any, native: Function, strict: bool = False)
     others = [at for at, iterator in enumerate(iterators) if not isinstance(iterator, Cursor)]
     if not others and len(set(map(id, iterators))) == len(iterators):
         return Zipped(iterators, function, strict)  # type: ignore[arg-type]
+    if not others and not strict:
+        return call(standard.in_turn, iterators, function)
     if len(others) == 1 and not strict:
         at = others[0]
         return call(
@@ -110,6 +127,8 @@ def _in_step(groups: Any, function: Any, native: Function, strict: bool = False)
 
 @overloads(zip, splits=False)
 def _zip(*groups: Any, strict: bool = False) -> Any:
+    if has_run(groups) and not strict:
+        return iterate(call(standard.transposed, list(groups)))
     return _in_step(groups, None, functools.partial(zip, strict=strict), strict)
 
 
@@ -125,9 +144,10 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
 
 
 def _fold(original: Function, staged: Function) -> None:
-    @overloads(original)
+    @overloads(original, splits=False)
     def fold(items: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Python's own is used on plain numbers, since it may compensate for rounding."""
+        items = in_any_order(items)
         if inspect.isgenerator(items) or isinstance(items, Tensor | Cursor):
             return call(staged, items, *args, **kwargs)
         items = to_list(items)
@@ -140,7 +160,7 @@ def _fold(original: Function, staged: Function) -> None:
 def _extreme(original: Function, pairwise: Function) -> None:
     @overloads(original)
     def extreme(*args: Any, **kwargs: Any) -> Any:
-        items = args[0] if len(args) == 1 else args
+        items = in_any_order(args[0]) if len(args) == 1 else args
         if isinstance(items, (list, tuple)) and "key" not in kwargs:
             if all(type(x) in (int, float, bool, str) for x in items):
                 return original(*args, **kwargs)
@@ -161,9 +181,9 @@ _extreme(min, smaller)
 @overloads(sorted)
 def sort(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     """`sorted`."""
-    items = to_list(items)
+    items = to_list(in_any_order(items) if key is None else items)
     keys = items if key is None else to_list(map_(key, items))
-    if holds_symbolic(keys):
-        return call(prelude.sort_by_staged_keys, items, keys, reverse)
+    if logic.needs_conversion(keys, items if has_run(items) else (), reverse):
+        return call(ordering.sort, items, keys, reverse)
     current().guards.expose(keys)
     return [items[at] for at in sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)]

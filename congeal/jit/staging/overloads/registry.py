@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from types import BuiltinMethodType, MethodDescriptorType
-from typing import Any
+from typing import Any, NamedTuple
 
 from congeal.jit.staging.session import current
 from congeal.jit.staging.values import (
@@ -14,16 +14,23 @@ from congeal.jit.staging.values import (
 
 Function = Callable[..., Any]
 
-_FUNCTIONS: dict[Any, Function] = {}
+_FUNCTIONS: dict[Any, Function | Conditional] = {}
 _METHODS: dict[tuple[type, str], Function] = {}
 
 
-def find(function: Any) -> Function | None:
+class Conditional(NamedTuple):
+    """A stand-in for only the calls whose arguments pass a test."""
+
+    applies: Callable[..., bool]
+    stand_in: Function
+
+
+def find(function: Any) -> Function | Conditional | None:
     """The stand-in for a function, or for a method of a built-in type."""
     owner = function.__self__ if isinstance(function, BuiltinMethodType) else None
-    for kind in (list, tuple, dict, str):
-        if isinstance(owner, kind) and (kind, function.__name__) in _METHODS:
-            return functools.partial(_METHODS[kind, function.__name__], owner)
+    for kind in (owner,) if isinstance(owner, type) else type(owner).__mro__:
+        if owner is not None and (stand_in := _METHODS.get((kind, function.__name__))):
+            return functools.partial(stand_in, owner)
     if isinstance(function, MethodDescriptorType):
         return lambda owner, *args, **kwargs: call(function.__get__(owner), *args, **kwargs)
     return _FUNCTIONS.get(id(function))
@@ -45,6 +52,16 @@ def overloads(*originals: Any, splits: bool = True) -> Callable[[Function], Func
             else:
                 _FUNCTIONS[id(original)] = stand_in
         return stand_in
+
+    return register
+
+
+def when(applies: Callable[..., bool], *originals: Any) -> Callable[[Function], Function]:
+    """Register a stand-in for the calls whose arguments pass `applies`."""
+
+    def register(function: Function) -> Function:
+        _FUNCTIONS.update(dict.fromkeys(map(id, originals), Conditional(applies, function)))
+        return function
 
     return register
 

@@ -5,16 +5,20 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from congeal.jit.staging import lists, staged_math, text
-from congeal.jit.staging.overloads.registry import Function, overloads
+from congeal.jit.staging import lists, operators, staged_math, text
+from congeal.jit.staging.overloads.registry import Function, call, overloads, when
 from congeal.jit.staging.protocols import users_special
 from congeal.jit.staging.session import current
+from congeal.jit.staging.standard import arithmetic
 from congeal.jit.staging.values import (
     Choice,
+    Opaque,
     holds_symbolic,
     is_symbolic,
 )
+from congeal.runtime.errors import StagingError
 from congeal.runtime.numbers import (
+    Number,
     convert,
     is_staged,
     number_from,
@@ -43,6 +47,36 @@ _number_conversion(int)
 _number_conversion(float)
 for _original, _stand_in in staged_math.FUNCTIONS.items():
     _math_function(_original, _stand_in)
+
+
+def _has_staged(*args: Any, **kwargs: Any) -> bool:
+    return any(map(is_staged, (*args, *kwargs.values())))
+
+
+@when(_has_staged, round)
+def _round(number: Any, ndigits: Any = None) -> Any:
+    return round(number) if ndigits is None else call(arithmetic.round_to, number, ndigits)
+
+
+@overloads(pow)
+def _power(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return operators.binary(base, "pow", exp)
+    is_staged_call = _has_staged(base, exp, mod)
+    return call(arithmetic.modular_power, base, exp, mod) if is_staged_call else pow(base, exp, mod)
+
+
+@overloads(id, splits=False)
+def _identity(value: Any, /) -> int:
+    if isinstance(value, (Number, Opaque)):
+        raise StagingError("this value has no identity until the program runs", "compare with `is`")
+    current().guards.use_as_key(value)
+    return id(value)
+
+
+@overloads(callable, splits=False)
+def _is_callable(value: Any, /) -> Any:
+    return current().paths.tag_test(value, callable) if type(value) is Choice else callable(value)
 
 
 @overloads(operator.index)
