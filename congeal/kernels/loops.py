@@ -155,6 +155,7 @@ class Product(Nest):
     right: Factor
     panel: int
     is_padded: bool  # whether the whole of the last panel may be read
+    across: Size | None = None  # if given, the step between columns; the kernel packs for itself
 
 
 @dataclass(frozen=True)
@@ -166,6 +167,7 @@ class Sort(Kernel):
     keys: Buffer
     order: Buffer
     spare: Buffer  # three times the size of `keys`
+    wanted: int | None = None  # if given, only so many places of each order are read
 
     @property
     def writes(self) -> set[Buffer]:

@@ -106,3 +106,29 @@ def test_dynamic_sizes_broadcast_or_fail_as_the_interpreter_does(dtype):
     pairs = [(0, 0), (1, 1), (1, 0), (7, 7), (1, 9), (33, 1), (5000, 5000), (3, 4)]
     sizes = [{"a": a, "b": b, "n": n} for a, b in pairs for n in (0, 1, 30)]
     check_dynamic(lambda x, y: x * y + x, [(dtype, ("n", "a")), (dtype, ("b",))], sizes)
+
+
+@pytest.mark.parametrize(
+    ("primitive", "exact"),
+    [
+        (prims.exp, np.exp),
+        (prims.log, np.log),
+        (prims.tanh, np.tanh),
+        (prims.sigmoid, lambda x: 1 / (1 + np.exp(-x))),
+    ],
+    ids=lambda p: getattr(p, "name", ""),
+)
+def test_float64_series_are_within_three_ulp(primitive, exact):
+    rng = np.random.default_rng(0)
+    patterns = rng.integers(0, 2**64, 50_000, np.uint64).view(np.float64)
+    edges = [0.0, -0.0, np.inf, -np.inf, 5e-324, 709.78, 709.79, -745.1, -745.2]
+    spread = [rng.uniform(-limit, limit, 30_000) for limit in (1, 25, 709)]
+    x = np.concatenate([patterns, edges, *spread])
+    (got,) = check(trace(primitive, x))(x)
+    with np.errstate(all="ignore"):
+        wanted = exact(x.astype(np.longdouble))
+        nearest = wanted.astype(np.float64)
+        is_finite = np.isfinite(nearest)
+        unit = np.maximum(np.spacing(np.abs(nearest)), 3e-308 if primitive is prims.sigmoid else 0)
+        assert (np.abs(got - wanted) / unit)[is_finite].max() <= 3
+    np.testing.assert_array_equal(got[~is_finite], nearest[~is_finite])

@@ -14,6 +14,7 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 _PI_HIGH = round(math.pi * 2**30) / 2**30
 _PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)  # the sine is what `math.pi` lacks
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
+_BIAS = 127  # of an exponent
 
 # Minimax fits, lowest power first: (exp(r) - 1 - r) / r**2 for |r| < 0.35, and
 # log(erfc(x)) / x for x from 0 to 4.
@@ -24,66 +25,70 @@ _LOG_ERFC = (
 )  # fmt: skip
 
 
-def _fma(a: Value, b: Value | float, c: Value | float) -> Value:
+def fma(a: Value, b: Value | float, c: Value | float) -> Value:
+    """`a * b + c`, rounded once where the processor can."""
     return a.f.intrinsic("fmuladd", a, b, c)
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    total = x.like(coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        total = _fma(total, x, coefficient)
-    return total
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Estrin's scheme: neighbouring terms are paired, so that few steps wait for one another."""
+    terms = [x.like(coefficient) for coefficient in coefficients]
+    while len(terms) > 1:
+        pairs = [fma(high, x, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, x = pairs + terms[2 * len(pairs) :], x * x
+    return terms[0]
 
 
-def _at_most(x: Value, limit: float) -> Value:
+def at_most(x: Value, limit: float) -> Value:
     """NaN stays NaN."""
     return (x > limit).select(limit, x)
 
 
-def _reduced(x: Value) -> tuple[Value, Value]:
-    """`n` and `q` such that `exp(x)` is `2**n * (1 + q)`; only the low 22 bits of `n` count."""
-    shifted = _fma(x, 1 / math.log(2), _ROUNDER)
-    n = shifted - _ROUNDER
-    r = _fma(n, -_LN2_LOW, _fma(n, -_LN2_HIGH, x))
-    return shifted.convert("bitcast", "i32"), _fma(_polynomial(r, _EXP_TAIL), r * r, r)
+def _reduced(x: Value, bias: int = _BIAS) -> tuple[Value, Value]:
+    """`n + bias`, in the low 22 bits, and `q`, such that `exp(x)` is `2**n * (1 + q)`."""
+    shifted = fma(x, 1 / math.log(2), _ROUNDER + bias)
+    n = shifted - (_ROUNDER + bias)
+    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+    return shifted.convert("bitcast", "i32"), fma(polynomial(r, _EXP_TAIL), r * r, r)
 
 
-def _power_of_two(n: Value) -> Value:
-    return ((n << 23) + (127 << 23)).convert("bitcast", "float")
+def _power_of_two(biased: Value) -> Value:
+    return (biased << 23).convert("bitcast", "float")
 
 
 def _expm1(x: Value) -> Value:
     """For `abs(x) < 87`."""
     n, q = _reduced(x)
     scale = _power_of_two(n)
-    return _fma(scale, q, scale - 1.0)
+    return fma(scale, q, scale - 1.0)
 
 
 def _exp(x: Value) -> Value:
     # Masked scores are hugely negative; computing an underflow for each would be slow.
     vanishes = x < -104.0
-    n, q = _reduced(vanishes.select(0.0, _at_most(x, 89.0)))
+    n, q = _reduced(vanishes.select(0.0, at_most(x, 89.0)), 2 * _BIAS)
     half = n >> 1  # two factors reach subnormal numbers and infinity
     first = _power_of_two(half)
-    return vanishes.select(0.0, _fma(first, q, first) * _power_of_two(n - half))
+    return vanishes.select(0.0, fma(first, q, first) * _power_of_two(n - half))
 
 
 def _sigmoid(x: Value) -> Value:
     # Beyond these limits the sum below is 1 or infinity, so one factor is enough for exp.
-    n, q = _reduced(_at_most((x > 80.0).select(-80.0, -x), 88.7))
+    n, q = _reduced(-at_most((x < -88.7).select(-88.7, x), 80.0))
     scale = _power_of_two(n)
-    return 1.0 / _fma(scale, q + 1.0, 1.0)
+    return 1.0 / fma(scale, q + 1.0, 1.0)
 
 
 def _tanh(x: Value) -> Value:
-    magnitude = _at_most(x.f.intrinsic("fabs", x), 10.0)
+    magnitude = at_most(x.f.intrinsic("fabs", x), 10.0)
     grown = _expm1(magnitude + magnitude)
     return x.f.intrinsic("copysign", grown / (grown + 2.0), x)
 
 
 def _erf(x: Value) -> Value:
-    magnitude = _at_most(x.f.intrinsic("fabs", x), 4.0)
-    return x.f.intrinsic("copysign", _expm1(magnitude * _polynomial(magnitude, _LOG_ERFC)), x)
+    magnitude = at_most(x.f.intrinsic("fabs", x), 4.0)
+    ratio = fma(polynomial(magnitude, _LOG_ERFC[1:]), magnitude, _LOG_ERFC[0])
+    return x.f.intrinsic("copysign", _expm1(magnitude * ratio), x)
 
 
 def _log(x: Value) -> Value:
@@ -94,21 +99,21 @@ def _log(x: Value) -> Value:
     n = exponent.convert("sitofp", "float") - is_subnormal.select(x.like(23.0), 0.0)
     # log(1 + m) = 2 atanh(s), arranged as m minus a small correction.
     s = m / (m + 2.0)
-    tail = s * s * _polynomial(s * s, (2 / 3, 2 / 5, 2 / 7, 2 / 9))
-    result = _fma(n, _LN2_HIGH, _fma(n, _LN2_LOW, _fma(s, tail - m, m)))
+    tail = s * s * polynomial(s * s, (2 / 3, 2 / 5, 2 / 7, 2 / 9))
+    result = fma(n, _LN2_HIGH, fma(n, _LN2_LOW, fma(s, tail - m, m)))
     special = x.eq(0.0).select(-math.inf, (x < 0.0).select(math.nan, x))
     return ((x > 0.0) & (x < math.inf)).select(result, special)
 
 
 def _sine(x: Value, quarter_turns: int) -> Value:
     """sin(x + quarter_turns * pi / 2). The angle is reduced in float64, to keep it near a zero."""
-    shifted = _fma(x, 1 / math.pi, x.like(quarter_turns / 2)) + _ROUNDER
+    shifted = fma(x, 1 / math.pi, x.like(quarter_turns / 2)) + _ROUNDER
     turns = (shifted - _ROUNDER - quarter_turns / 2).convert("fpext", "double")
-    near = _fma(turns, -_PI_LOW, _fma(turns, -_PI_HIGH, x.convert("fpext", "double")))
+    near = fma(turns, -_PI_LOW, fma(turns, -_PI_HIGH, x.convert("fpext", "double")))
     r = near.convert("fptrunc", "float")
     series = [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 7)]
-    value = _fma(_polynomial(r * r, series) * (r * r), r, r)
-    value = x.f.intrinsic("copysign", _at_most(x.f.intrinsic("fabs", value), 1.0), r)
+    value = fma(polynomial(r * r, series) * (r * r), r, r)
+    value = x.f.intrinsic("copysign", at_most(x.f.intrinsic("fabs", value), 1.0), r)
     sign = shifted.convert("bitcast", "i32") << 31
     result = (value.convert("bitcast", "i32") ^ sign).convert("bitcast", "float")
     return result if quarter_turns else x.eq(0.0).select(x, result)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from congeal.kernels.cpu.approximations import APPROXIMATIONS, MAX_ANGLE
 from congeal.kernels.cpu.builder import BITS, Value
+from congeal.kernels.cpu.doubles import DOUBLES
 from congeal.kernels.cpu.formats import is_unsigned, rounded
 from congeal.runtime.dtypes import FLOATS, DType, bool_, float64
 
@@ -36,7 +37,7 @@ _EXACT |= {"equal", "not_equal"}
 
 def instruction_count(name: str, dtype: DType) -> int:
     """A guess at what one vector of a primitive costs."""
-    if name in APPROXIMATIONS and dtype != float64:
+    if name in (DOUBLES if dtype == float64 else APPROXIMATIONS):
         return 16
     return 200 if name in _LANE_BY_LANE else 6 if name in ("divide", "sqrt") else 1
 
@@ -68,6 +69,8 @@ def _on_floats(name: str, x: Value, *rest: Value, is_constant: bool) -> Value:
         return f.intrinsic(_INTRINSICS[name], x)
     if name in APPROXIMATIONS and x.element == "float":
         return APPROXIMATIONS[name](x) if name not in ("sin", "cos") else _periodic(name, x)
+    if name in DOUBLES:
+        return DOUBLES[name](x)
     match name:
         case "less":
             return x < y
@@ -83,8 +86,6 @@ def _on_floats(name: str, x: Value, *rest: Value, is_constant: bool) -> Value:
             return (best | x.ne(x).convert("sext", integer)).convert("bitcast", x.element)
         case "sign":
             return (x > 0).select(1, (x < 0).select(-1, x + 0.0))
-        case "sigmoid":
-            return 1.0 / (_from_library("exp", -x) + 1.0)
         case "floor_divide" | "remainder":
             return _float_divmod(x, y)[name == "remainder"]
     return _from_library(name, x, *rest)

@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from congeal.kernels.cpu.builder import Int
 from congeal.kernels.cpu.frame import blocks
 from congeal.kernels.cpu.machine import Machine
+from congeal.kernels.cpu.site import Site
 from congeal.kernels.layouts import estimate, is_below
 from congeal.kernels.loops import Product
-from congeal.runtime.sizes import product
+from congeal.runtime.sizes import Size, product, substitute
 
 TILE_ROWS = 6
-_MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS = 72, 192
-_MAX_BLOCK_COLUMNS = 256
-_SCRATCH_BYTES = 64 << 10
-_ENOUGH_UNITS = 16  # blocks grow wider only while this many are left for the threads
+SIDE = 8  # of the squares in which a right side is transposed; a stretch holds whole ones
+_MAX_BLOCK_ROWS, _MAX_BLOCK_COLUMNS = 192, 256
+_SCRATCH_BYTES = 96 << 10
+_FEWEST_UNITS = 4  # the rows are cut finer to make this many
+_ENOUGH_UNITS = 8  # blocks grow wider only while this many are left for the threads
+_MIN_STRETCH = 128
+_FEW_COLUMNS = 128  # what a dynamic number of columns is taken for
+
+
+def _least(size: Size) -> int:
+    return size if isinstance(size, int) else max(substitute(size, lambda _: 1), 1)
 
 
 class Blocking:
@@ -21,7 +32,8 @@ class Blocking:
     Attributes:
         row_axes: the outer axes along which the right side does not vary; they count as one.
         tile_columns: a whole number of panels.
-        stretch: how much of the depth is summed at a time, for all the tiles of one column.
+        stretch: how much of the depth is summed at a time, for all the tiles of the block.
+        block_rows: the most rows that a block has.
     """
 
     def __init__(self, kernel: Product, machine: Machine) -> None:
@@ -30,30 +42,41 @@ class Blocking:
         self.row_axes = [a for a in others if kernel.right.outer[a] == 0 and kernel.outer[a] != 1]
         self.batch_axes = [axis for axis in others if axis not in self.row_axes]
         self.rows = product(kernel.outer[axis] for axis in self.row_axes)
-        self.stretch = max(machine.level1_bytes // 2 // (kernel.panel * dtype.itemsize), 128)
-        rows, columns = estimate(self.rows), estimate(kernel.outer[-1])
-        batches = estimate(product(kernel.outer[axis] for axis in self.batch_axes))
+        fitting = machine.level1_bytes // 2 // (kernel.panel * dtype.itemsize)
+        self.stretch = max(fitting // SIDE * SIDE, _MIN_STRETCH)
+        self._batches = _least(product(kernel.outer[axis] for axis in self.batch_axes))
 
         # Few rows take more columns, so that enough sums are in flight to hide their latency.
-        panels = 8 * self.lanes // kernel.panel if rows == 1 else 2 if is_below(self.rows, 4) else 1
-        self.tile_columns = kernel.panel * max(1, min(panels, blocks(columns, kernel.panel)))
+        panels = 8 * self.lanes // kernel.panel if self.rows == 1 else 1 + is_below(self.rows, 4)
+        panels = min(panels, blocks(estimate(kernel.outer[-1]), kernel.panel))
+        self.tile_columns = kernel.panel * (max(panels, 1) if kernel.across is None else 1)
 
-        # Each side's part should fit half of the second-level cache.
-        fitting = machine.level2_bytes // 2 // (estimate(product(kernel.depth)) * dtype.itemsize)
-        tallest = min(max(fitting, _MIN_BLOCK_ROWS), _MAX_BLOCK_ROWS)
+        tall = blocks(_least(self.rows), _MAX_BLOCK_ROWS)
+        self.block_rows = _MAX_BLOCK_ROWS
+        if isinstance(self.rows, int):
+            self.block_rows = _whole_tiles(blocks(self.rows, tall))
+        widest = min(_SCRATCH_BYTES // (self.block_rows * dtype.itemsize), _MAX_BLOCK_COLUMNS)
+        self.block_columns = self._width(kernel.outer[-1], widest, self._batches * tall)
+        wide = blocks(estimate(kernel.outer[-1]), self.block_columns)
+        self._fewest_tall = blocks(_FEWEST_UNITS, self._batches * wide)
 
-        def height(width: int) -> int:
-            most = min(tallest, _SCRATCH_BYTES // (width * dtype.itemsize))
-            if isinstance(self.rows, int):  # blocks of one height, and at least a few of them
-                count = max(blocks(rows, most), blocks(4, batches * blocks(columns, width)))
-                most = blocks(rows, count)
-            return int(blocks(most, TILE_ROWS)) * TILE_ROWS
+    def _width(self, columns: Size, widest: int, others: int) -> int:
+        """A wide block reads its left side less often, and its epilogue runs along memory."""
+        tiles = blocks(columns if isinstance(columns, int) else _FEW_COLUMNS, self.tile_columns)
+        for count in range(min(widest // self.tile_columns, tiles), 1, -1):
+            units = others * blocks(tiles, count)
+            is_balanced = tiles % count == 0 and units % 2 == 0
+            if units >= _ENOUGH_UNITS * (1 if is_balanced else 4):
+                return count * self.tile_columns
+        return self.tile_columns
 
-        # Wide blocks let the epilogue run along memory, which matters when the depth is small.
-        width = self.tile_columns
-        while isinstance(self.rows, int) and 2 * width <= min(fitting, _MAX_BLOCK_COLUMNS):
-            units = batches * blocks(rows, height(2 * width)) * blocks(columns, 2 * width)
-            if kernel.outer[-1] != columns or columns % (2 * width) or units < _ENOUGH_UNITS:
-                break
-            width *= 2
-        self.block_rows, self.block_columns = height(width), width
+    def height(self, site: Site) -> Int:
+        """The rows of each block but the last, which has about as many."""
+        f, rows = site.f, site.f.larger(site.size(self.rows), 1)
+        return _whole_tiles(
+            blocks(rows, f.larger(blocks(rows, self.block_rows), self._fewest_tall))
+        )
+
+
+def _whole_tiles(rows: Int) -> Any:
+    return blocks(rows, TILE_ROWS) * TILE_ROWS

@@ -35,9 +35,17 @@ class Machine:
         """How many elements fit a vector register."""
         return self.vector_bytes // dtype.itemsize
 
-    def panel_width(self, dtype: DType) -> int:
-        """The columns of a register tile: six rows of them leave a few registers for operands."""
-        return self.lanes(dtype) * self.registers // 8
+    def panel_width(self, dtype: DType, columns: Size) -> int:
+        """The columns of a register tile: six rows of them leave a few registers for operands.
+
+        It is narrower if that wastes less. One register takes two thirds of the time of two.
+        """
+        lanes, most = self.lanes(dtype), self.registers // 8
+        if not isinstance(columns, int):
+            return lanes * most
+        return lanes * min(
+            range(most, 0, -1), key=lambda n: -(-columns // (n * lanes)) * (max(n, 1.35) + 0.2)
+        )
 
     def winograd_tiling(self, problem: Problem, batch: Size, count: Sizes) -> Tiling | None:
         """The cheapest tiling of a convolution, or None if a plain product is about as good."""

@@ -6,17 +6,21 @@ outer one, each lane is a row of its own. A row takes one pass for each level of
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
+from itertools import combinations
 from typing import NamedTuple
 
 from congeal.kernels import expressions as ex
 from congeal.kernels.cpu.accumulator import Accumulator
+from congeal.kernels.cpu.arithmetic import instruction_count
 from congeal.kernels.cpu.builder import Int, Value
+from congeal.kernels.cpu.fission import PIECE, arguments, cuts_in, in_stages
 from congeal.kernels.cpu.formats import register_type
 from congeal.kernels.cpu.frame import KernelFrame, blocks
 from congeal.kernels.cpu.jamming import jammed, rows_at_once
 from congeal.kernels.cpu.schedule import Schedule, cost_of
 from congeal.kernels.cpu.site import Site
+from congeal.kernels.cpu.traffic import Traffic
 from congeal.kernels.cpu.transposing import across_tile
 from congeal.kernels.expressions import Expr
 from congeal.kernels.layouts import estimate, is_below
@@ -56,6 +60,13 @@ def _passes(kernel: Loops) -> list[_Pass]:
     return [one for one in passes if one.roots]
 
 
+def _slowest(passes: list[_Pass]) -> _Pass | None:
+    """The later pass with the most new arithmetic, to hide the next row's loads behind."""
+    costs = [cost_of([r for one in passes[:n] for r in one.roots]) for n in range(len(passes) + 1)]
+    later = range(1, len(passes))
+    return passes[max(later, key=lambda n: costs[n + 1] - costs[n])] if later else None
+
+
 class _Nest:
     def __init__(self, kernel: Loops, frame: KernelFrame) -> None:
         self.kernel, self.frame, self.split = kernel, frame, len(kernel.outer)
@@ -66,6 +77,9 @@ class _Nest:
             self.kernel = jammed(kernel, self.jam)
             self.lanes = min(self.lanes, 2 * frame.machine.lanes(kernel.stores[0].value.dtype))
         self.passes = _passes(self.kernel)
+        is_map = not kernel.inner and self.schedule.cross is None
+        self.cuts = cuts_in(kernel.exprs, self.axis) if is_map and self.axis is not None else []
+        self.traffic = Traffic(kernel, self.schedule, frame.machine)
         self.kept: dict[Expr, Value] = {}  # where the stack holds a value for the whole row
 
     def _is_even(self, length: Size) -> bool:
@@ -77,7 +91,7 @@ class _Nest:
         if axis is not None and cross is not None:
             spans = {axis: _TILED_UNIT, cross: _TILED_UNIT}
         elif axis is not None and not self.schedule.is_inner:
-            spans = {axis: self.lanes if kernel.inner else _UNIT}
+            spans = {axis: self.lanes if kernel.inner else PIECE if self.cuts else _UNIT}
 
         def grid(site: Site) -> list[Int]:
             steps = {self.split - 1: self.jam} | spans
@@ -86,6 +100,7 @@ class _Nest:
         per_cycle = 2 * min(self.lanes, self.frame.machine.lanes(float32))
         with self.frame.body(grid, product(kernel.shape) * self.schedule.cost, per_cycle) as top:
             top.hoist(kernel.exprs)
+            self.traffic.begin(top)
             with self.frame.units(top, alternates=self.jam > 1) as place:
                 if self.jam > 1:
                     last = top.size(kernel.outer[-1]) - self.jam
@@ -98,6 +113,7 @@ class _Nest:
                     bounds[a] = start, site.f.smaller(start + span, site.size(kernel.outer[a]))
                 for row in self._rows(site, bounds):
                     self._row(row)
+            self.traffic.end(top)
 
     def _rows(self, site: Site, bounds: dict[int, tuple[Int, Int]]) -> Iterator[Site]:
         """Loop over the rows of one unit."""
@@ -105,7 +121,13 @@ class _Nest:
         if axis is None or not bounds:
             yield site
         elif cross is None:
-            yield from site.vectors(axis, *bounds[axis], lanes, self._is_even(outer[axis]))
+
+            def vectors(stage: int) -> Iterator[Site]:
+                for vector in site.vectors(axis, *bounds[axis], lanes, self._is_even(outer[axis])):
+                    self.traffic.fetch_ahead(vector, stage, max(len(self.cuts), 1))
+                    yield vector
+
+            yield from in_stages(self.kernel.exprs, self.cuts, bounds[axis][0], vectors)
         else:
             with site.f.loop(*bounds[cross], lanes) as start:
                 count = site.f.smaller(bounds[cross][1] - start, lanes)
@@ -115,27 +137,46 @@ class _Nest:
                     yield from across_tile(vector, bounds[axis][1], cross, start, count, loads)
 
     def _row(self, site: Site) -> None:
-        self.kept = {}
+        """A row of dynamic length that repeats slow work has a short and a long version."""
+        length, *others = self.kernel.inner or (0,)
+        can_keep = self.schedule.is_inner and not others
+        if can_keep and not isinstance(length, int) and self._repeats_slow_work():
+            for is_short in site.f.either(site.size(length) <= _MAX_KEPT_LENGTH):
+                self._all_passes(site.at({}), _MAX_KEPT_LENGTH * is_short)
+        else:
+            is_short = can_keep and is_below(length, _MAX_KEPT_LENGTH + 1)
+            self._all_passes(site, estimate(length) * is_short)
+
+    def _repeats_slow_work(self) -> bool:
+        found = [set(ex.walk(one.roots)) for one in self.passes]
+        repeated = (part for a, b in combinations(found, 2) for part in a & b)
+        return any(x.axes >> self.split and instruction_count(x.op, x.dtype) > 8 for x in repeated)
+
+    def _all_passes(self, site: Site, room: int) -> None:
+        """`room` is the length of row that the stack should keep values for, or 0."""
+        self.kept, self.room = {}, blocks(room, self.lanes) * self.lanes
+        slowest = _slowest(self.passes)
         for number, current in enumerate(self.passes):
             site.hoist(self.kernel.exprs)
             later = [root for other in self.passes[number + 1 :] for root in other.roots]
-            self._pass(site, current, later)
+            self._pass(site, current, later, is_slowest=current is slowest)
         site.store([store for store in self.kernel.stores if store.per_row])
 
-    def _pass(self, site: Site, current: _Pass, later: list[Expr]) -> None:
+    def _pass(self, site: Site, current: _Pass, later: list[Expr], is_slowest: bool) -> None:
         f, lanes, count, roots = site.f, self.lanes, product(self.kernel.inner), current.roots
         is_long = not is_below(count, 2 * _SUM_STEPS * (lanes if self.schedule.is_inner else 1) + 1)
         scans = [part for part in ex.walk(roots) if part.op == "scan"]
         totals = [Accumulator(f, expr, lanes, is_long) for expr in current.reductions + scans]
         known = site.known | self.kept
-        needed = _arguments(roots, known)
+        needed = arguments(roots, known)
         reused = {part: space for part, space in self.kept.items() if part in needed}
-        length = blocks(estimate(count), lanes) * lanes
         keeping = self._worth_keeping(roots, later, known)
-        spaces = {part: f.stack(register_type(part.dtype), length) for part in keeping}
+        spaces = {part: f.stack(register_type(part.dtype), self.room) for part in keeping}
         axes = sorted(range(self.split, len(self.kernel.shape)), key=lambda axis: axis == self.axis)
         for inner in self._inner_loops(site, axes, roots, [t for t in totals if t.total]):
             position = inner.position[self.split]
+            if is_slowest:
+                self.traffic.fetch_next_row(inner)
             for part, space in reused.items():
                 inner.known[part] = space.load(register_type(part.dtype), position, lanes)
             for total in totals:
@@ -153,11 +194,10 @@ class _Nest:
         self, roots: list[Expr], later: list[Expr], known: dict[Expr, Value]
     ) -> list[Expr]:
         """The values of this pass that a later one would otherwise compute again."""
-        length, *others = self.kernel.inner
-        if others or not self.schedule.is_inner or not is_below(length, _MAX_KEPT_LENGTH + 1):
+        if not self.room:
             return []
         now = dict.fromkeys(ex.walk(roots, known))
-        wanted = _arguments(later, now | known)
+        wanted = arguments(later, now | known)
         varying = (part for part in now if part in wanted and part.axes >> self.split)
         costly = [part for part in varying if part.dtype in FLOATS and cost_of([part]) > 5]
         return costly[:_MAX_KEPT_VALUES]
@@ -188,11 +228,6 @@ class _Nest:
         else:
             with site.f.loop(start, stop) as position:
                 yield site.at({axis: position})
-
-
-def _arguments(roots: list[Expr], known: Container[Expr]) -> set[Expr]:
-    """The roots, and what computing them asks for without looking inside what is known."""
-    return {*roots, *(arg for part in ex.walk(roots, known) for arg in part.args)}
 
 
 def render_loops(kernel: Loops, frame: KernelFrame) -> None:

@@ -1,32 +1,31 @@
 """Renders `Product`: matrix products and convolutions, in register tiles.
 
 A unit of work sums into a scratch block on the stack, one stretch of the depth at a time, so that
-the stretch of a panel stays in the first-level cache while every tile of rows uses it. The epilogue
-then reads the scratch block.
+the stretch of a panel stays in the first-level cache while every tile of rows uses it, and that of
+the rows in the second. The epilogue then reads the scratch block.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 from congeal.kernels import expressions as ex
 from congeal.kernels.cpu import formats
-from congeal.kernels.cpu.blocking import TILE_ROWS, Blocking
+from congeal.kernels.cpu.blocking import SIDE, TILE_ROWS, Blocking
 from congeal.kernels.cpu.builder import Int, Value
 from congeal.kernels.cpu.frame import KernelFrame, blocks
-from congeal.kernels.cpu.site import Site, first_lanes, load_lanes
+from congeal.kernels.cpu.panels import Panels, Ranges, offset_at
+from congeal.kernels.cpu.prefetching import prefetch_streams, streams
+from congeal.kernels.cpu.site import Site
 from congeal.kernels.layouts import estimate, is_below
 from congeal.kernels.loops import Product
-from congeal.runtime.sizes import Sizes, product
+from congeal.runtime.sizes import product
 
-_Sources = Sequence[tuple[Value, Value | None]]  # the address and the mask of each vector of a tile
-_Ranges = Sequence[tuple[Int, Int]]  # of each depth axis, within one stretch
-
-
-def _offset(site: Site, strides: Sizes, position: dict[int, Int]) -> Any:
-    return sum(site.size(strides[axis]) * at for axis, at in position.items() if strides[axis] != 0)
+_UNROLL = 4
+_SPREAD = 2  # a prefetch moves on every this many passes, to ask no more than memory delivers
+_FETCHING_ROWS = 24  # with fewer, there is too little arithmetic to hide memory behind
+_FAR_ELEMENTS = 1 << 16  # an epilogue with less output than this finds its operands in the cache
 
 
 class _Tiles:
@@ -35,6 +34,9 @@ class _Tiles:
         self.dtype, self.columns = kernel.left.buffer.dtype, kernel.outer[-1]
         self.element, self.lanes = formats.register_type(self.dtype), self.cut.lanes
         self.is_one_stretch = is_below(product(kernel.depth), self.cut.stretch + 1)
+        self.fetches = len(kernel.depth) == 1 and not is_below(self.cut.rows, _FETCHING_ROWS)
+        rank, is_near = len(kernel.outer), is_below(product(kernel.outer), _FAR_ELEMENTS)
+        self.streams = [] if is_near else streams(kernel, rank)
 
     def _divides_columns(self, width: int) -> bool:
         return isinstance(self.columns, int) and self.columns % width == 0
@@ -44,7 +46,7 @@ class _Tiles:
         batch_sizes = [kernel.outer[axis] for axis in cut.batch_axes]
 
         def grid(site: Site) -> list[Int]:
-            tall = blocks(site.size(cut.rows), cut.block_rows)
+            tall = blocks(site.size(cut.rows), cut.height(site))
             wide = blocks(site.size(self.columns), cut.block_columns)
             return [*map(site.size, batch_sizes), tall, wide]
 
@@ -54,19 +56,20 @@ class _Tiles:
             f = self.f = top.f
             top.hoist(kernel.exprs)
             self.scratch = f.stack(self.element, cut.block_rows * cut.block_columns)
-            self.starts = f.stack("ptr", cut.block_rows + 1)
+            self.starts, height = f.stack("ptr", cut.block_rows + 3), cut.height(top)
             with self.frame.units(top) as (*batch, row_block, column_block):
                 site = top.at(dict(zip(cut.batch_axes, batch, strict=True)))
-                is_one_block = is_below(cut.rows, cut.block_rows + 1)
-                first = 0 if is_one_block else row_block * cut.block_rows
-                count = f.smaller(site.size(cut.rows) - first, cut.block_rows)
+                is_one_block = isinstance(height, int) and is_below(cut.rows, height + 1)
+                first = 0 if is_one_block else row_block * height
+                count = f.smaller(site.size(cut.rows) - first, height)
                 is_one_block = is_below(self.columns, cut.block_columns + 1)
                 column = 0 if is_one_block else column_block * cut.block_columns
+                width: Int = cut.block_columns
+                if not self._divides_columns(cut.block_columns):
+                    width = f.smaller(site.size(self.columns) - column, width)
                 self._find_rows(site, first, count)
-                with f.loop(0, cut.block_columns, cut.tile_columns) as skip:
-                    sources = self._sources(site, column + skip)
-                    self._multiply(site, count, sources, self.scratch.at(skip, self.element))
-                self._epilogue(site, first, count, column)
+                self._multiply(site, first, count, column, width)
+                self._epilogue(site, first, count, column, width)
 
     def _row_position(self, site: Site, row: Int) -> dict[int, Int]:
         position, axes = {}, self.cut.row_axes
@@ -76,41 +79,41 @@ class _Tiles:
         return position | dict.fromkeys(axes[:1], row)
 
     def _find_rows(self, site: Site, first: Int, count: Int) -> None:
-        """Note where each row of the left side starts. A tile may overhang by one row."""
+        """Note where each row of the left side starts. A tile may overhang by three rows."""
         f, left = self.f, self.kernel.left
-        base = site.size(left.offset) + _offset(site, left.outer, site.position)
-        with f.loop(0, count + 1) as row:
+        base = site.size(left.offset) + offset_at(site, left.outer, site.position)
+        with f.loop(0, count + 3) as row:
             position = self._row_position(site, first + f.smaller(row, count - 1))
-            start = base + _offset(site, left.outer, position)
+            start = base + offset_at(site, left.outer, position)
             self.starts.store(site.operand(left.buffer).at(start, self.element), row)
 
-    def _sources(self, site: Site, column: Int) -> _Sources:
-        """A tile that overhangs the columns by whole panels repeats the last one."""
-        f, kernel, right = self.f, self.kernel, self.kernel.right
-        base = site.size(right.offset) + _offset(site, right.outer, site.position)
-        columns, sources = site.size(self.columns), []
-        is_readable = kernel.is_padded or self._divides_columns(kernel.panel)
-        for number in range(self.cut.tile_columns // kernel.panel):
-            panel = f.smaller(column // kernel.panel + number, blocks(columns, kernel.panel) - 1)
-            start = base + panel * site.size(right.outer[-1])
-            for skip in range(0, kernel.panel, self.lanes):
-                left_over = f.smaller(columns - panel * kernel.panel - skip, self.lanes)
-                mask = None if is_readable else first_lanes(f, left_over, self.lanes)
-                sources.append((site.operand(right.buffer).at(start + skip, self.element), mask))
-        return sources
-
-    def _multiply(self, site: Site, count: Int, sources: _Sources, sums: Value) -> None:
-        f, cut = self.f, self.cut
+    def _multiply(self, site: Site, first: Int, count: Int, column: Int, width: Int) -> None:
+        f, cut, length = self.f, self.cut, site.size(self.kernel.depth[0])
+        self.panels = Panels(self.kernel, cut, site)
         if not self.is_one_stretch:
-            with f.loop(0, f.smaller(count + 1, cut.block_rows)) as row:
-                sums.store(f.constant(self.element, 0, cut.tile_columns), row * cut.block_columns)
-        with self._stretches(site) as ranges:
+            cleared = f.smaller(count + 3, cut.block_rows) * cut.block_columns
+            with f.loop(0, cleared, cut.tile_columns) as at:
+                self.scratch.store(f.constant(self.element, 0, cut.tile_columns), at)
+        with self._stretches(site) as ranges, f.loop(0, width, cut.tile_columns) as skip:
+            self.panels.select(column + skip, ranges)
+            (start, stop), beside = ranges[0], f.integer(skip + cut.tile_columns)
+            is_last = f.integer(stop) >= length
+            if self.fetches:  # the next panel, or else the next stretch, or else the next unit
+                onward = (beside < width).select(beside, is_last.select(beside, 0))
+                depth = (beside < width).select(start, is_last.select(0, stop))
+                self.upcoming = self.panels.upcoming(column + onward, depth)
+                self.fetched = f.cell(0)
             for row, height in self._row_tiles(count):
-                corner = sums.at(row * cut.block_columns, self.element)
-                self._tile(site, row, height, sources, ranges, corner)
+                if self.streams:
+                    with f.when(is_last), f.loop(row, row + height) as number:
+                        place = self._row_position(site, first + number)
+                        place[len(self.kernel.outer) - 1] = column + skip
+                        prefetch_streams(site.at(place), self.streams, cut.tile_columns)
+                corner = self.scratch.at(row * cut.block_columns + skip, self.element)
+                self._tile(site, row, height, ranges, corner)
 
     @contextmanager
-    def _stretches(self, site: Site) -> Iterator[_Ranges]:
+    def _stretches(self, site: Site) -> Iterator[Ranges]:
         """Loop over stretches of the depth, giving each one's ranges."""
         f, depth = self.f, self.kernel.depth
         ranges = []
@@ -118,37 +121,59 @@ class _Tiles:
             for axis, size in enumerate(depth):
                 length = site.size(size)
                 step = max(self.cut.stretch // estimate(product(depth[axis + 1 :])), 1)
-                if isinstance(length, int):
-                    step = blocks(length, blocks(length, step))
+                if isinstance(length, int):  # of one length, but in whole squares and passes
+                    even = blocks(length, blocks(length, step))
+                    step = min(blocks(even, SIDE) * SIDE, step)
                 start = loops.enter_context(f.loop(0, length, step))
                 ranges.append((start, f.smaller(start + step, length)))
             yield ranges
 
     def _row_tiles(self, count: Int) -> Iterator[tuple[Int, int]]:
-        """The first row and the height of each tile."""
-        f, rows = self.f, self.cut.rows
-        end = (count if isinstance(rows, int) else count + 1) // TILE_ROWS * TILE_ROWS
-        if not is_below(rows, TILE_ROWS):
-            with f.loop(0, end, TILE_ROWS) as row:
-                yield row, TILE_ROWS
-        if not isinstance(rows, int):
-            with f.loop(end, count, 2) as row:
-                yield row, 2
-        elif rows % TILE_ROWS:
-            with f.when(end < count):
-                yield end, rows % TILE_ROWS
+        """The first row and the height of each tile.
 
-    def _tile(
-        self, site: Site, row: Int, height: int, sources: _Sources, ranges: _Ranges, corner: Value
-    ) -> None:
+        Two rows alone would wait for their sums, so 6 + 2 become 4 + 4; an odd count overhangs.
+        """
+        f, rows = self.f, self.cut.rows
+        if isinstance(rows, int) and rows < TILE_ROWS:
+            yield 0, rows
+            return
+        if isinstance(rows, int) and rows % TILE_ROWS in (0, 5):
+            with f.loop(0, count, TILE_ROWS) as row:
+                yield row, TILE_ROWS
+            return
+        even = f.larger((count + 1) // 2 * 2, 4)
+        end = even - 4 * (even * 2 % TILE_ROWS // 2)  # the last that leaves a multiple of 4
+        with f.loop(0, end, TILE_ROWS) as row:
+            yield row, TILE_ROWS
+        with f.loop(end, count, 4) as row:
+            yield row, 4
+
+    def _depth(self, ranges: Ranges, fetches: bool) -> Iterator[dict[int, Int]]:
+        """Loop over a stretch. If it `fetches`, do so a few positions at a time, unrolled."""
+        f = self.f
+        if fetches:
+            ((start, stop),), (length,) = ranges, self.kernel.depth
+            is_even = isinstance(length, int) and length % _UNROLL == 0
+            end = stop if is_even else stop - (stop - start) % _UNROLL
+            with f.loop(start, end, _UNROLL) as part:
+                self.fetched.value += 1
+                piece = (self.fetched.value - 1) // _SPREAD
+                self.panels.fetch(self.upcoming, f.smaller(piece, stop - start - 1))
+                yield from ({0: part + step} for step in range(_UNROLL))
+            if is_even:
+                return
+            ranges = [(end, stop)]
+        with ExitStack() as loops:
+            yield dict(enumerate(loops.enter_context(f.loop(*bounds)) for bounds in ranges))
+
+    def _tile(self, site: Site, row: Int, height: int, ranges: Ranges, corner: Value) -> None:
         f, element, lanes, kernel = self.f, self.element, self.lanes, self.kernel
         rows = [self.starts.load("ptr", row + number) for number in range(height)]
-        sums = [[f.cell(f.constant(element, 0, lanes)) for _ in sources] for _ in rows]
-        with ExitStack() as loops:
-            position = dict(enumerate(loops.enter_context(f.loop(*bounds)) for bounds in ranges))
-            across = _offset(site, kernel.left.depth, position)
-            down = _offset(site, kernel.right.depth, position)
-            vectors = [load_lanes(at.at(down, element), element, lanes, m) for at, m in sources]
+        zero = f.constant(element, 0, lanes)
+        sums = [[f.cell(zero) for _ in self.panels.sources] for _ in rows]
+        for position in self._depth(ranges, self.fetches and height == TILE_ROWS):
+            across = offset_at(site, kernel.left.depth, position)
+            vectors = self.panels.vectors(position)
             for start, cells in zip(rows, sums, strict=True):
                 factor = start.load(element, across).splat(lanes)
                 for cell, vector in zip(cells, vectors, strict=True):
@@ -159,11 +184,10 @@ class _Tiles:
                 before = None if self.is_one_stretch else target.load(element, 0, lanes)
                 target.store(cell.value + before if before else cell.value)
 
-    def _epilogue(self, site: Site, first: Int, count: Int, column: Int) -> None:
-        f, kernel, width, lanes = self.f, self.kernel, self.cut.block_columns, 2 * self.lanes
+    def _epilogue(self, site: Site, first: Int, count: Int, column: Int, stop: Int) -> None:
+        f, kernel, width = self.f, self.kernel, self.cut.block_columns
+        lanes = next(n * self.lanes for n in (4, 2, 1) if width % (n * self.lanes) == 0)
         axis, is_even = len(kernel.outer) - 1, self._divides_columns(lanes)
-        left_over = f.smaller(site.size(self.columns) - column, width)
-        stop = width if self._divides_columns(width) else left_over
         with f.loop(0, count) as row:
             line = site.at(self._row_position(site, first + row))
             line.hoist(kernel.exprs)

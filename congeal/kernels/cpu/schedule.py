@@ -14,7 +14,7 @@ from congeal.kernels.loops import Loops
 from congeal.runtime.dtypes import float32
 from congeal.runtime.sizes import Size, Sizes, product
 
-_LIGHT = 12  # instructions in a loop body that leaves registers for four vectors at once
+_LONG = 160  # instructions in a loop body, beyond which four vectors at once compile too slowly
 
 
 def cost_of(exprs: Sequence[Expr]) -> int:
@@ -81,13 +81,14 @@ class Schedule:
         return None, []
 
     def _lanes(self, axis: int) -> int:
-        """Several registers at once where the work is light, to hide the latency of sums."""
+        """Several registers at once, to hide the latency of sums and polynomials."""
         kernel = self._kernel
         stored = [s.buffer.dtype for s in kernel.stores if not (self.is_inner and s.per_row)]
         widest = max([4, *(dtype.itemsize for dtype in stored + [x.dtype for x in self._loads])])
         lanes, length = self._machine.vector_bytes // widest, kernel.shape[axis]
-        most = 1 if self._gathered(axis) else 4 if self.cost <= _LIGHT else 2
-        if not isinstance(length, int):
-            return lanes * min(most, 2)
+        most = 1 if self._gathered(axis) else 4 if self.cost <= _LONG else 2
+        if not isinstance(length, int):  # a row may well be short
+            return lanes * min(most, 4 if len(kernel.shape) == 1 else 2)
+        fewest = 2 if kernel.inner and not self.is_inner else 16  # there, each vector is a pass
         wider = (n * lanes for n in (4, 2) if n <= most)
-        return next((n for n in wider if length % n == 0 or length > 16 * n), lanes)
+        return next((n for n in wider if length % n == 0 or length > fewest * n), lanes)

@@ -16,6 +16,8 @@ from congeal.kernels.loops import Store
 from congeal.runtime.dtypes import float64
 from congeal.runtime.sizes import Size, terms_of
 
+MAX_SIFTED_STEP = 4  # up to here, loading all and dropping some is faster than a gather
+
 
 @dataclass
 class Site:
@@ -31,6 +33,7 @@ class Site:
     axis: int | None = None
     lanes: int = 1
     mask: Value | None = None
+    streaming: dict[Buffer, Value] = field(default_factory=dict)  # whether to bypass the caches
 
     def at(self, position: dict[int, Int], **changes: Any) -> Site:
         """A site further in. What it computes is not known out here."""
@@ -137,6 +140,8 @@ class Site:
         return formats.from_memory(raw.value, buffer.dtype)
 
     def _fetch(self, element: str, address: Value, step: Int, mask: Value | None) -> Value:
+        if address.lanes == 1 and isinstance(step, int) and 1 < step <= MAX_SIFTED_STEP:
+            return _sifted(address, element, self.lanes, step, mask)
         if address.lanes > 1 or not (isinstance(step, int) and step == 1):
             address = address.at(self._steps(step), element)
         return load_lanes(address, element, self.lanes, mask)
@@ -158,7 +163,21 @@ class Site:
         address, step = self.address(store.buffer, store.at, store.shift)
         if self.lanes > 1 and (address.lanes > 1 or not (isinstance(step, int) and step == 1)):
             address = address.at(self._steps(step), raw.element)
-        store_lanes(address, raw, self.mask)
+        is_whole = self.lanes > address.lanes and self.mask is None
+        if is_whole and store.buffer in self.streaming:
+            _stream(address, raw, self.streaming[store.buffer])
+        else:
+            store_lanes(address, raw, self.mask)
+
+
+def _stream(address: Value, data: Value, is_wanted: Value) -> None:
+    """Only whole cache lines may bypass the caches."""
+    is_aligned = (address.convert("ptrtoint", "i64") & 63).eq(0)
+    for bypasses in address.f.either(is_wanted & is_aligned):
+        if bypasses:
+            address.f.line(f"store {data}, {address}, align 64, !nontemporal !{{i32 1}}")
+        else:
+            address.store(data)
 
 
 def first_lanes(f: Function, count: Int, lanes: int) -> Value:
@@ -186,10 +205,31 @@ def load_lanes(address: Value, element: str, lanes: int, mask: Value | None) -> 
     return address.f.call(element, name, *args, blank, lanes=lanes)
 
 
+def _sifted(address: Value, element: str, lanes: int, step: int, mask: Value | None) -> Value:
+    """Every `step`th element, from whole vectors of which the last ends with the last element."""
+    places, result = [lane * step for lane in range(lanes)], None
+    for start in [*range(0, (step - 1) * lanes, lanes), places[-1] - lanes + 1]:
+        wanted = [at // step if at % step == 0 else lanes for at in range(start, start + lanes)]
+        spread = mask and mask.shuffle(wanted, mask.like(False))
+        part = load_lanes(address.at(start, element), element, lanes, spread)
+        picks = [
+            lanes + at - start if 0 <= at - start < lanes else n for n, at in enumerate(places)
+        ]
+        result = (result or part).shuffle(picks, part)
+    assert result is not None
+    return result
+
+
 def store_lanes(address: Value, data: Value, mask: Value | None) -> None:
     """The inverse of `load_lanes`."""
     if address.lanes == 1 and mask is None:
         address.store(data)
+    elif address.lanes == 1 and mask and mask.text.startswith("<"):
+        # A constant mask is from `first_lanes`. Some CPUs take ten times as long to store under it.
+        start, count = 0, mask.text.count("true")
+        for length in (1 << bit for bit in range(count.bit_length())[::-1] if count >> bit & 1):
+            address.store(data.shuffle(range(start, start + length)), start)
+            start += length
     else:
         name, args = _masked("store" if address.lanes == 1 else "scatter", data, address, mask)
         address.f.call("void", name, data, *args)

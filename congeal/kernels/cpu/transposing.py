@@ -10,7 +10,7 @@ from congeal.kernels.cpu.site import Site, first_lanes, load_lanes
 from congeal.kernels.expressions import Expr
 
 
-def _transposed(rows: list[Value]) -> list[Value]:
+def transposed(rows: list[Value]) -> list[Value]:
     """Each round swaps the two off-diagonal quarters of every block, and then halves the blocks."""
     width = len(rows)
     half = width // 2
@@ -44,7 +44,7 @@ def across_tile(
         element = formats.memory_type(load.dtype)
         addresses = [line.address(load.attr, *load.args[:2])[0] for line in lines]
         tiles.append(f.stack(element, lanes * lanes))
-        rows = _transposed([load_lanes(address, element, lanes, mask) for address in addresses])
+        rows = transposed([load_lanes(address, element, lanes, mask) for address in addresses])
         for number, row in enumerate(rows):
             tiles[-1].store(row, number * lanes)
     with f.loop(0, count) as number:

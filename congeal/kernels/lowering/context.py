@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -42,7 +42,7 @@ def lowers(*primitives: Primitive) -> Callable[[_SomeRule], _SomeRule]:
 class Target(Protocol):
     """What a lowering needs to know about a back end."""
 
-    def panel_width(self, dtype: DType) -> int:
+    def panel_width(self, dtype: DType, columns: Size) -> int:
         """How many columns of a product's right side should lie side by side."""
 
 
@@ -55,13 +55,21 @@ def is_scalar(shape: Sizes) -> bool:
     return all(size == 1 for size in shape)
 
 
+def _is_one_step(lazy: Lazy) -> bool:
+    """A view that is scaled or shifted by a number is quicker to compute again than to store."""
+    varying = [Lazy((), arg) for arg in lazy.expr.args if arg.axes]
+    is_light = lazy.expr.op in ("add", "subtract", "multiply", "neg")
+    return is_light and len(varying) == 1 and varying[0].is_view
+
+
 class Lowering:
     """Turns ops into steps. A value stays an expression until something needs it in memory."""
 
     op: Op
 
-    def __init__(self, program: Program, target: Target) -> None:
-        self.target = target
+    def __init__(self, program: Program, target: Target, rules: Mapping[Primitive, Rule]) -> None:
+        self._rules = RULES | dict(rules)
+        self.target, self.switches = target, program.switches
         self.plan = Plan([value.type for value in program.inputs])
         self.steps = self.plan.steps
         self.steady = program.steady - set(program.updates.values())
@@ -104,7 +112,8 @@ class Lowering:
             for value in op.outputs:
                 if not op.regions and not value.defined_symbols() and op.primitive.name != "recur":
                     self.require(conditions.is_shape(value.shape))
-            result = RULES[op.primitive](self, *(self.values[v] for v in op.inputs), **op.attrs)
+            rule = self._rules[op.primitive]
+            result = rule(self, *(self.values[v] for v in op.inputs), **op.attrs)
         except _AlwaysFails:
             return [Lazy(value.shape, ex.constant(0, value.dtype)) for value in op.outputs]
         return [result] if isinstance(result, Lazy) else result
@@ -117,10 +126,21 @@ class Lowering:
             lazy = Lazy(value.shape, self.scalar(lazy.expr))
         elif not lazy.is_cheap and value in self._results:  # here, it can fuse with its sources
             lazy = self.copied(lazy)
-        elif not lazy.is_cheap and (self._uses[value] > 1 or lazy.expr.depth > _MAX_DEPTH):
+        elif not lazy.is_cheap and (
+            self._uses[value] > 1
+            and not _is_one_step(lazy)
+            or lazy.expr.depth > _MAX_DEPTH
+            or not self.switches.fuse
+        ):
             lazy = self.stored(lazy)
         self.origins.bind(value, lazy, is_computed=is_scalar(value.shape))
         self.values[value] = lazy
+
+    def only_reader(self, value: Value) -> Op | None:
+        """The op that reads a value of the current block, if nothing else does."""
+        if self._uses[value] != 1 or value in self._results:
+            return None
+        return value.block.ops[self._last_use[value]]
 
     def needed_later(self) -> list[Value]:
         """The values that exist now and that the rest of the current block uses."""

@@ -15,6 +15,7 @@ from congeal.runtime.sizes import Size, Sizes, product
 
 _FAR = 128  # a left side that steps this far along the depth, for this many columns, is copied
 _FEW_ROWS = 8  # up to here, packing the right side for one use costs more than it saves
+_MANY_ROWS = 768  # beyond this, too many blocks of rows would each pack the same panel
 
 
 def _is_steady(lower: Lowering, x: Lazy) -> bool:
@@ -40,6 +41,15 @@ def _packed(lower: Lowering, right: Lazy, split: int, panel: int) -> Lazy:
     return packed.placed(packed.shape[:-1], range(rank))
 
 
+def _packs_as_it_goes(lower: Lowering, right: Lazy, split: int, rows: Size) -> bool:
+    """Whether the product should copy each piece of `right` itself, just before it uses it."""
+    if not right.is_view or len(right.shape) != split + 1 or _is_steady(lower, right):
+        return False
+    is_invariant = lower.repeats and right.buffer.home is not lower.steps
+    is_tall = isinstance(rows, int) and rows > _MANY_ROWS
+    return 1 in right.strides[-2:] and not (is_invariant or is_tall)
+
+
 def contract(lower: Lowering, left: Lazy, right: Lazy, split: int) -> Lazy:
     """Sum `left * right` over the axes from `split` on. Sizes of 1 broadcast.
 
@@ -56,8 +66,11 @@ def contract(lower: Lowering, left: Lazy, right: Lazy, split: int) -> Lazy:
     if dtype not in FLOATS or outer[-1] == 1 or are_dots or product(shape[split:]) == 1:
         terms = ex.apply("multiply", left.expr, lower.reusable(right).expr)
         return reduce(lower, Lazy(shape, terms), range(split, len(shape)), "add")
-    panel = lower.target.panel_width(dtype)
-    is_packed = column_stride != 1 or not is_skinny or _is_steady(lower, right)
+    panel = lower.target.panel_width(dtype, outer[-1])
+    is_direct = column_stride == 1 and is_skinny
+    is_copied = not is_direct and _packs_as_it_goes(lower, right, split, rows)
+    across = column_stride if is_copied else None
+    is_packed = _is_steady(lower, right) or not (is_direct or is_copied)
     if is_packed:
         right = _packed(lower, right, split, panel)
     else:
@@ -67,7 +80,7 @@ def contract(lower: Lowering, left: Lazy, right: Lazy, split: int) -> Lazy:
     out = lower.empty(dtype, outer)
     store = Store(out.buffer, out.expr.args[0], ex.make("accumulated", dtype))
     factors = _factor(left, split, depth), _factor(right, split, depth)
-    lower.launch(Product(outer, (store,), depth, *factors, panel, is_packed))
+    lower.launch(Product(outer, (store,), depth, *factors, panel, is_packed, across))
     return out
 
 
