@@ -247,11 +247,11 @@ def input_spec(name, case):
     return [paddle.static.InputSpec(list(a.shape), a.dtype.name) for a in case]
 
 
-def prepare(name, model, case, compiled):
+def prepare(name, model, case, compiled, spec=None):
     def static(fn):
         if not compiled:
             return fn
-        return paddle.jit.to_static(fn, input_spec=input_spec(name, case), full_graph=True)
+        return paddle.jit.to_static(fn, input_spec=spec or input_spec(name, case), full_graph=True)
 
     if not is_training(name):
         return static(model.forward)

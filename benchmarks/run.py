@@ -18,6 +18,7 @@ from statistics import geometric_mean, median
 
 import numpy as np
 import worker
+from limits import READ_BYTES, describe, measure_limits
 from workloads import THREADS, WORKLOADS, Weights, is_training
 
 TOLERANCE = 1e-4  # passes float32 in any summation order, fails bfloat16 and int8
@@ -209,13 +210,23 @@ def details(name, report):
         print(f"{name:14}{c:14}{text}", flush=True)
 
 
-def table(reports, contenders):
-    rows = [["workload", "MFLOP", "MB", *contenders, "fastest peer", "ratio"]]
+def shares(report, limits):
+    """congeal's share of the FMA peak and of the bandwidth. What far exceeds the caches is read."""
+    if not (seconds := report["contenders"]["congeal"].get("median_s")):
+        return "-", "-"
+    bandwidth = limits["reading" if report["bytes"] > READ_BYTES else "streaming"]
+    floors = report["flops"] / limits["flops"], report["bytes"] / bandwidth
+    return [f"{floor / seconds:.0%}" for floor in floors]
+
+
+def table(reports, contenders, limits):
+    rows = [["workload", "MFLOP", "MB", *contenders, "fastest peer", "ratio", "FMA", "bandwidth"]]
     for name, report in reports.items():
         costs = [f"{report[k] / 1e6:.5g}" for k in ("flops", "bytes")]
         cells = [cell(report["contenders"].get(c, {"status": "-"})) for c in contenders]
         ratio = f"{report['ratio']:.2f}" if report["ratio"] else "-"
-        rows.append([name, *costs, *cells, report["fastest_peer"] or "-", ratio])
+        peer = report["fastest_peer"] or "-"
+        rows.append([name, *costs, *cells, peer, ratio, *shares(report, limits)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for first, *rest in rows:
         print(first.ljust(widths[0]), *map(str.rjust, rest, widths[1:]), sep="  ")
@@ -260,14 +271,15 @@ def main():
     ]
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, so that workers are ended
     pin()
-    host, reports = machine(), {}
+    host, reports = machine() | {"limits": measure_limits()}, {}
     for name in dict.fromkeys(options.workloads or WORKLOADS):
         reports[name] = measure(name, [c for c in contenders if applies(c, name)], options)
         details(name, reports[name])
         if options.json:
             options.json.write_text(json.dumps({"machine": host, "workloads": reports}, indent=1))
     print()
-    table(reports, contenders)
+    print(describe(host["limits"]))
+    table(reports, contenders, host["limits"])
     label = "geomean congeal / fastest peer:"
     if all(r["contenders"]["congeal"]["status"] == "absent" for r in reports.values()):
         print(label, "absent")
