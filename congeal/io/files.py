@@ -91,6 +91,8 @@ def read_tensors(path: Path) -> tuple[dict[str, np.ndarray], str | None]:
             with safe_open(os.fspath(path), framework="np"):
                 header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
             metadata = header.pop(_METADATA, None) or {}
+            if METADATA_KEY not in metadata and '"format":"congeal' in "".join(metadata.values()):
+                raise ValueError("its description is under the wrong key")
             start = file.tell()
             arrays = {name: _read_array(file, start, name, header[name]) for name in header}
         except (SafetensorError, ValueError) as error:

@@ -1,45 +1,32 @@
-"""The part of a saved file that says how to call each program, and what its outputs mean."""
+"""The part of a saved file that says how to call each program, and what its weights are."""
 
 from __future__ import annotations
 
-import dataclasses
-import os
-import sys
-from collections import OrderedDict, namedtuple
 from dataclasses import dataclass
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
-from congeal.jit.archive import (
-    decode_constant,
-    decode_error_type,
-    encode_constant,
-    encode_error_type,
-)
-from congeal.jit.archive.reader import SavedLocation
-from congeal.jit.archive.validation import entries, expect, look_up, pick
-from congeal.jit.staging.forms import (
-    DIFFERS,
-    Form,
-    Varying,
-    atom,
-    leaf_dtype,
-    number_form,
-    tensor_form,
-)
-from congeal.jit.staging.signals import Raised
-from congeal.jit.staging.values import UNBOUND
-from congeal.jit.tracing import RETURNED
+import numpy as np
+
+from congeal.jit.archive import Archive, decode_constant, encode_constant
+from congeal.jit.archive import validation as limits
+from congeal.jit.archive.validation import entries, expect, is_special, look_up, plain_name, within
+from congeal.jit.saved_forms import decode_result, encode_form
+from congeal.jit.staging.forms import Form, leaf_dtype
 from congeal.runtime import dtypes
-from congeal.runtime.errors import Location
 from congeal.runtime.ir import Program
-from congeal.runtime.tensor import Shape
 
 RANDOM_KEY = "<random>"  # stands for the generator's state among a method's weights
-_CLASSES: dict[str, type] = {
-    cls.__name__: cls
-    for cls in (list, tuple, dict, OrderedDict, Shape, SimpleNamespace, bool, int, float)
-}
+_ROLES = {role: role for role in ("parameter", "frozen", "buffer", "constant")}
+# The loaded layer assigns to attributes of these names.
+_TAKEN, _TAKEN_AT_THE_TOP = ("", "training", "_persistable"), ("forward", "_is_frozen")
+
+
+class Weight(NamedTuple):
+    """An entry of the loaded layer: its dotted key, the name of its tensor, and its role."""
+
+    key: str
+    stored: str
+    role: str
 
 
 @dataclass
@@ -74,159 +61,83 @@ def encode_method(method: Method) -> dict[str, Any]:
     return {
         "inputs": inputs,
         "parameters": list(map(list, method.parameters.items())),
-        "result": _encode_form(method.result),
+        "result": encode_form(method.result),
     }
 
 
-def decode_method(item: Any, program: Program) -> Method:
-    """The inverse of `encode_method`. What does not fit is a ValueError."""
+def decode_manifest(archive: Archive) -> tuple[dict[str, Method], list[Weight], bool]:
+    """The methods, the weights, and whether saving froze anything. Any fault is a ValueError."""
+    listed, weights, frozen = entries(archive.manifest, "methods", "weights", "frozen")
+    within(len(expect(listed, list)), limits.MAX_METHODS, "the number of methods")
+    weights = _decode_weights(weights, archive.tensors)
+    types = {
+        x.stored: (archive.tensors[x.stored].dtype, archive.tensors[x.stored].shape)
+        for x in weights
+    }
+    types[RANDOM_KEY] = dtypes.int64, (2,)
+    methods = {}
+    for entry in listed:
+        name, item = expect(entry, list)
+        methods[name] = _decode_method(
+            item, look_up(archive.programs, plain_name(name), "program"), types
+        )
+    if not listed or not len(listed) == len(methods) == len(archive.programs):
+        raise ValueError("there must be one method for each program")
+    return methods, weights, expect(frozen, bool)
+
+
+def _decode_weights(items: Any, tensors: dict[str, np.ndarray]) -> list[Weight]:
+    within(len(expect(items, list)), limits.MAX_WEIGHTS, "the number of weights")
+    weights, holders = [], set[str]()
+    for item in items:
+        key, stored, role = (expect(part, str) for part in expect(item, list))
+        dtype, role = look_up(tensors, stored, "weight").dtype, look_up(_ROLES, role, "role")
+        if stored == RANDOM_KEY or (role == "parameter" and dtype not in dtypes.FLOATS):
+            raise ValueError(f"{stored!r} cannot be a {role}")
+        within(key.count("."), limits.MAX_NESTING, "the nesting of layers")
+        parts = key.split(".")
+        if parts[0] in _TAKEN_AT_THE_TOP or any(x in _TAKEN or is_special(x) for x in parts):
+            raise ValueError(f"a weight may not be named {key!r}")
+        weights.append(Weight(key, stored, role))
+        while (key := key.rpartition(".")[0]) and key not in holders:
+            holders.add(key)
+        within(len(holders), limits.MAX_WEIGHTS, "the number of layers")
+    if len({x.key for x in weights} - holders) < len(weights):
+        raise ValueError("a weight has the name of another, or of a layer")
+    return weights
+
+
+def _decode_method(item: Any, program: Program, types: dict[str, Any]) -> Method:
     inputs, parameters, result = entries(item, "inputs", "parameters", "result")
-    method = Method(
-        program,
-        [x if isinstance(x, str) else _decode_argument(*x) for x in inputs],
-        dict(parameters),
-        _decode_form(result),
-    )
-    leaves = [(leaf_dtype(leaf), len(leaf.shape)) for leaf in method.result.leaves()]
-    outputs = [(value.dtype, value.ndim) for value in program.outputs]
-    if (
-        len(inputs) != len(program.inputs)
-        or leaves != outputs[: len(outputs) - len(program.updates)]
-    ):
-        raise ValueError("the manifest does not fit its program")
-    if any(isinstance(x, Argument) and x.parameter not in method.parameters for x in method.inputs):
-        raise ValueError("an input belongs to no parameter")
+    pairs = [expect(pair, list) for pair in expect(parameters, list)]
+    texts = {expect(name, str): text if text is None else expect(text, str) for name, text in pairs}
+    if len(texts) < len(pairs) or len(expect(inputs, list)) != len(program.inputs):
+        raise ValueError("a method's inputs or parameters do not fit its program")
+    sources = [x if type(x) is str else _decode_argument(x, texts) for x in inputs]
+    for source, value in zip(sources, program.inputs, strict=True):
+        if isinstance(source, str) and look_up(types, source, "weight") != value.type:
+            raise ValueError(f"the weight {source!r} does not fit its program")
+    method = Method(program, sources, texts, decode_result(result))
+    _check_outputs(method.result.leaves(), program)
     return method
 
 
-def _decode_argument(name: Any, parameter: Any, path: Any) -> Argument:
-    return Argument(expect(name, str), expect(parameter, str), list(decode_constant(path)))
+def _decode_argument(item: Any, parameters: dict[str, str | None]) -> Argument:
+    name, parameter, path = expect(item, list)
+    if look_up(parameters, parameter, "parameter") is not None:
+        raise ValueError("an input belongs to a parameter that is built in")
+    keys = expect(decode_constant(path), list)
+    within(len(keys), limits.MAX_NESTING, "the nesting of an argument")
+    return Argument(expect(name, str), parameter, keys)
 
 
-def _encode_form(form: Form) -> list[Any]:
-    """The nodes as `[kind, details, children]`, each after its children."""
-    table: list[Any] = []
-    positions: dict[int, int] = {}
-
-    def add(node: Form) -> int:
-        if id(node) not in positions:
-            row: list[Any]
-            if node.same is not DIFFERS:
-                row = (
-                    ["unbound", None, []]
-                    if node.same is UNBOUND
-                    else ["constant", encode_constant(node.same), []]
-                )
-            else:
-                row = [node.kind, _encode_details(node), [add(child) for child in node.children]]
-            positions[id(node)] = len(table)
-            table.append(row)
-        return positions[id(node)]
-
-    add(form)
-    return table
-
-
-def _encode_details(node: Form) -> Any:
-    match node.kind:
-        case "tensor":
-            return [node.meta.name, [None if type(n) is Varying else n for n in node.shape]]
-        case "number":
-            return node.meta.__name__
-        case "choice" | "slice" | "range":
-            return None
-        case "run":
-            assert node.element is not None
-            return _encode_form(node.element)
-        case "list" | "tuple" | "object" | "dict":
-            cls = node.meta[0] if node.kind == "dict" else node.meta
-            return [_encode_class(cls), encode_constant(node.keys)]
-        case "text":
-            return encode_constant(node.meta)
-        case "exception":
-            return encode_error_type(node.meta)
-        case "exit":
-            where = None if node.meta is RETURNED else node.meta.location or Location("", 0, "")
-            return where and [os.path.basename(where.file), where.line, where.function]
-    raise TypeError(f"a {node.kind} cannot be saved")
-
-
-def _field_names(cls: Any) -> list[str] | None:
-    if dataclasses.is_dataclass(cls):
-        return [field.name for field in dataclasses.fields(cls)]
-    return list(cls._fields) if issubclass(cls, tuple) and hasattr(cls, "_fields") else None
-
-
-def _encode_class(cls: type) -> Any:
-    if _CLASSES.get(cls.__name__) is cls:
-        return cls.__name__
-    if (fields := _field_names(cls)) is None:
-        raise TypeError(f"a {cls.__name__} cannot be saved")
-    return [cls.__module__, cls.__name__, fields]
-
-
-def _decode_class(item: Any, kind: str) -> type:
-    """The class itself if its module is imported already, and else one with the same fields."""
-    base = {"list": list, "tuple": tuple, "dict": dict, "object": SimpleNamespace}[kind]
-    if isinstance(item, str):
-        if not issubclass(cls := look_up(_CLASSES, item, "class"), base):
-            raise ValueError(f"{item} is no kind of {kind}")
-        return cls
-    module, name, fields = item
-    if kind not in ("tuple", "object") or not all(
-        expect(x, str).isidentifier() for x in (name, *fields)
-    ):
-        raise ValueError("a record must have plain names")
-    found = vars(sys.modules[module]).get(name) if expect(module, str) in sys.modules else None
-    if (
-        isinstance(found, type)
-        and _field_names(found) == fields
-        and issubclass(found, tuple) == (kind == "tuple")
-    ):
-        return found
-    return (
-        namedtuple(name, fields, rename=True)
-        if kind == "tuple"
-        else dataclasses.make_dataclass(name, fields)
-    )
-
-
-def _decode_form(table: Any) -> Form:
-    nodes: list[Form] = []
-    for kind, details, children in expect(table, list):
-        nodes.append(_decode_node(kind, details, [pick(nodes, at, "node") for at in children]))
-    return pick(nodes, len(nodes) - 1, "node")
-
-
-def _decode_node(kind: str, details: Any, children: list[Form]) -> Form:
-    form = Form(kind, (kind,), None, children)
-    match kind:
-        case "unbound" | "constant":
-            return atom(UNBOUND if kind == "unbound" else decode_constant(details))
-        case "tensor":
-            shape = tuple(Varying() if size is None else expect(size, int) for size in details[1])
-            return tensor_form(dtypes.as_dtype(look_up(dtypes.NAMES, details[0], "dtype")), shape)
-        case "number":
-            return number_form(
-                look_up({t.__name__: t for t in dtypes.OF_PYTHON_TYPE}, details, "number")
-            )
-        case "choice":
-            form.tag = number_form(int)
-        case "run":
-            form.element = _decode_form(details)
-        case "list" | "tuple" | "object" | "dict":
-            cls, form.keys = _decode_class(details[0], kind), decode_constant(details[1])
-            form.meta = (cls, None) if kind == "dict" else cls
-        case "text":
-            form.meta = decode_constant(details)
-        case "exception":
-            form.meta = decode_error_type(details)
-        case "exit":
-            form.meta = (
-                RETURNED if details is None else Raised(Exception, SavedLocation(*details), 0)
-            )
-        case "slice" | "range":
-            pass
-        case _:
-            raise ValueError(f"{kind!r} is no kind of result")
-    return form
+def _check_outputs(leaves: list[Form], program: Program) -> None:
+    if sorted(program.updates) != list(range(len(leaves), len(program.outputs))) or len(
+        leaves
+    ) > len(program.outputs):
+        raise ValueError("a method's outputs are not its result and then its updates")
+    for leaf, value in zip(leaves, program.outputs, strict=False):
+        sizes = zip(leaf.shape, value.shape, strict=False)
+        differs = any(type(a) is type(b) is int and a != b for a, b in sizes)
+        if differs or (leaf_dtype(leaf), len(leaf.shape)) != (value.dtype, value.ndim):
+            raise ValueError(f"a method's result does not fit the output {value.type}")

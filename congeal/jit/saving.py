@@ -11,7 +11,7 @@ from typing import Any
 from congeal.jit.archive import Archive, write_archive
 from congeal.jit.concrete import ConcreteProgram
 from congeal.jit.decorators import checked_spec, original
-from congeal.jit.manifest import RANDOM_KEY, Argument, Method, encode_method
+from congeal.jit.manifest import RANDOM_KEY, Argument, Method, decode_manifest, encode_method
 from congeal.jit.spec import InputSpec, with_examples
 from congeal.jit.staging.forms import DIFFERS, Form
 from congeal.jit.staging.slots import TailSlot
@@ -21,6 +21,7 @@ from congeal.jit.translated import LoadedMethod, with_suffix
 from congeal.nn import Layer
 from congeal.nn.parameter import Parameter
 from congeal.runtime.errors import StagingError
+from congeal.runtime.placement import on_host
 from congeal.runtime.pruning import prune
 from congeal.runtime.random import generator_key
 from congeal.runtime.state import grad_mode
@@ -38,13 +39,48 @@ def save(
     A Layer is saved in eval mode, with `forward` and each compiled method that has a spec or has
     been called. `output_spec`, a part of `forward.outputs`, prunes what those do not need.
     """
+    path = with_suffix(path)
+    methods, weights, reads_mode = _pruned_methods("jit.save", layer, input_spec, output_spec)
+    try:
+        described = [[name, encode_method(method)] for name, method in methods.items()]
+    except TypeError as error:
+        remedy = "return tensors, numbers and strings, in lists, tuples, dicts or dataclasses"
+        raise StagingError(f"the result cannot be saved: {error}", remedy) from None
+    manifest = {
+        "methods": described,
+        "weights": weights.describe(),
+        "frozen": reads_mode or any(map(_depends_on_mode, weights.layers)),
+    }
+    arrays = {name: on_host(tensor._read()) for tensor, name in weights.used.items()}
+    archive = Archive({name: x.program for name, x in methods.items()}, arrays, manifest)
+    try:
+        decode_manifest(archive)  # never write what could not be read
+    except ValueError as error:
+        raise ValueError(f"cannot save {path}: {error}") from None
+    write_archive(path, archive)
+
+
+def pruned_method(
+    layer: Any, input_spec: Any, output_spec: Any
+) -> tuple[Method, dict[str, Tensor]]:
+    """The `forward` that `save` would write, and its weights by name."""
+    methods, weights, _ = _pruned_methods("export", layer, input_spec, output_spec, False)
+    return methods["forward"], {name: tensor for tensor, name in weights.used.items()}
+
+
+def _pruned_methods(
+    caller: str, layer: Any, input_spec: Any, output_spec: Any, with_others: bool = True
+) -> tuple[dict[str, Method], _Weights, bool]:
+    """The methods, their weights, and whether any asks if it is training."""
     if not callable(layer) or isinstance(layer, type):
-        raise TypeError(f"jit.save takes a Layer or a function, not {type(layer).__name__}")
-    path, input_spec = with_suffix(path), checked_spec(input_spec)
-    is_layer = isinstance(layer, Layer)
+        raise TypeError(f"{caller} takes a Layer or a function, not {type(layer).__name__}")
+    input_spec, is_layer = checked_spec(input_spec), isinstance(layer, Layer)
     owner = layer if is_layer else getattr(original(layer), "__self__", None)
+    owner = layer.layer if isinstance(layer, LoadedMethod) else owner
     weights = _Weights(owner if isinstance(owner, Layer) else None)
-    functions = _methods_of(layer, input_spec) if is_layer else {"forward": layer}
+    functions = {"forward": layer.forward if is_layer else layer}
+    if is_layer and with_others:
+        functions = _methods_of(layer, input_spec)
     methods, reads_mode = {}, False
     with trace_lock, _evaluating(weights.layers), grad_mode(True):
         for name, function in functions.items():
@@ -59,18 +95,7 @@ def save(
             )
             methods[name] = _prune(traced, chosen, weights)
             reads_mode |= traced.guards.has_read("training")
-    try:
-        described = [[name, encode_method(method)] for name, method in methods.items()]
-    except TypeError as error:
-        remedy = "return tensors, numbers and strings, in lists, tuples, dicts or dataclasses"
-        raise StagingError(f"the result cannot be saved: {error}", remedy) from None
-    manifest = {
-        "methods": described,
-        "weights": weights.describe(),
-        "frozen": reads_mode or any(map(_depends_on_mode, weights.layers)),
-    }
-    arrays = {name: tensor._read() for tensor, name in weights.used.items()}
-    write_archive(path, Archive({name: x.program for name, x in methods.items()}, arrays, manifest))
+    return methods, weights, reads_mode
 
 
 def _methods_of(layer: Layer, input_spec: Any) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import os
@@ -10,33 +11,36 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from congeal.jit.archive import Archive, LoadError, read_archive
-from congeal.jit.archive.validation import entries, expect, look_up
+from congeal.jit.direct_call import MISSED, DirectCall
 from congeal.jit.entry import Runner, leave
-from congeal.jit.manifest import RANDOM_KEY, Argument, Method, decode_method
+from congeal.jit.manifest import RANDOM_KEY, Argument, Method, decode_manifest
 from congeal.jit.spec import ArgumentError, InputSpec, match_specs
+from congeal.jit.staging.separation import Separation
 from congeal.jit.staging.transport import Rebuilder
 from congeal.jit.staging.values import Choice
 from congeal.nn import Layer
 from congeal.nn.parameter import Parameter
-from congeal.runtime import views
-from congeal.runtime.creation import to_variable
+from congeal.runtime import gpu, views
+from congeal.runtime.creation import as_tensor, to_variable
 from congeal.runtime.inlining import inline
 from congeal.runtime.ir import Value
+from congeal.runtime.modes import in_static_mode
+from congeal.runtime.placement import array_on, common_device, numbered
+from congeal.runtime.places import as_place
 from congeal.runtime.random import generator_key
 from congeal.runtime.reverse.flow import Flow
 from congeal.runtime.state import grad_mode, state, structure
 from congeal.runtime.tensor import Tensor, wrap
 
 SUFFIX = ".congeal"
-_ROLES = {role: role for role in ("parameter", "frozen", "buffer", "constant")}
 
 
-def with_suffix(path: str | os.PathLike[str]) -> str:
+def with_suffix(path: str | os.PathLike[str], suffix: str = SUFFIX) -> str:
     """The name of the file for `path`."""
     name = os.fspath(path)
     if not os.path.basename(name):
         raise ValueError(f"{name!r} names a folder; the path must end in a file's name")
-    return name if name.endswith(SUFFIX) else name + SUFFIX
+    return name if name.endswith(suffix) else name + suffix
 
 
 def load(path: str | os.PathLike[str]) -> TranslatedLayer:
@@ -45,7 +49,7 @@ def load(path: str | os.PathLike[str]) -> TranslatedLayer:
     archive = read_archive(path)
     try:
         return TranslatedLayer(archive)
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
+    except ValueError as error:
         raise LoadError(f"cannot load {path}: its manifest is damaged ({error})") from None
 
 
@@ -54,42 +58,29 @@ class TranslatedLayer(Layer):
 
     def __init__(self, archive: Archive) -> None:
         super().__init__()
-        methods, weights, frozen = entries(archive.manifest, "methods", "weights", "frozen")
+        methods, weights, frozen = decode_manifest(archive)
         self._is_frozen = False
         self._keys: dict[str, str] = {}
         tensors: dict[str, Tensor] = {}
         for key, stored, role in weights:
             if stored not in tensors:
-                tensors[stored] = _weight(
-                    look_up(archive.tensors, stored, "weight"), look_up(_ROLES, role, "role")
-                )
-                self._keys[stored] = key
-            self._hold(expect(key, str), tensors[stored], persistable=role != "constant")
-        for name, item in methods:
-            method = decode_method(item, look_up(archive.programs, name, "program"))
-            for source, value in zip(method.inputs, method.program.inputs, strict=True):
-                if (
-                    isinstance(source, str)
-                    and source != RANDOM_KEY
-                    and (tensors[source].dtype, tensors[source].sizes) != value.type
-                ):
-                    raise ValueError(f"the weight {source!r} does not fit its program")
+                tensors[stored], self._keys[stored] = _weight(archive.tensors[stored], role), key
+            self._hold(key, tensors[stored], persistable=role != "constant")
+        for name, method in methods.items():
             if name != "forward" and hasattr(self, name):
                 raise ValueError(f"a method may not be named {name!r}")
             setattr(self, name, LoadedMethod(self, name, method))
         self.eval()
-        self._is_frozen = bool(frozen)
+        self._is_frozen = frozen
 
     def _hold(self, key: str, tensor: Tensor, persistable: bool) -> None:
         """Keep a weight in nested layers, so that `state_dict` has the original's keys."""
         holder: Layer = self
         *path, name = key.split(".")
         for part in path:
-            holder = (
-                holder._sub_layers[part]
-                if part in holder._sub_layers
-                else holder.add_sublayer(part, Layer())
-            )
+            if part not in holder._sub_layers:
+                holder.add_sublayer(part, Layer())
+            holder = holder._sub_layers[part]
         if isinstance(tensor, Parameter):
             holder._parameters[name] = tensor
         else:
@@ -101,7 +92,7 @@ class TranslatedLayer(Layer):
             return generator_key
         path, _, name = self._keys[stored].rpartition(".")
         holder = self.get_sublayer(path)
-        if state.tracer is not None:
+        if state.tracer is not None and not state.tracer.is_static:
             state.tracer.guards.watch(holder, fully=True)  # type: ignore[attr-defined]
         return holder._parameters[name] if name in holder._parameters else holder._buffers[name]
 
@@ -120,6 +111,7 @@ class TranslatedLayer(Layer):
 
 
 def _weight(array: Any, role: str) -> Tensor:
+    array = array_on(array, as_place(None))
     if role in ("buffer", "constant"):
         return wrap(array)
     parameter = Parameter(requires_grad=role == "parameter")
@@ -144,8 +136,9 @@ class LoadedMethod:
             for at, (x, value) in enumerate(pairs)
             if isinstance(x, Argument)
         }
-        self._runners: dict[tuple[int, ...], Runner] = {}
+        self._runners: dict[Any, Runner] = {}
         self._weights: tuple[int | None, list[Any]] = None, []
+        self._direct: DirectCall | None = None
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -204,7 +197,7 @@ class LoadedMethod:
         ):
             if state.tracer is None:
                 match_specs(spec, value, argument.name, {}, sizes)
-            inputs[at] = to_variable(value)
+            inputs[at] = as_tensor(value) if in_static_mode() else to_variable(value)
         return inputs
 
     def _runner(self, inputs: list[Tensor]) -> Runner:
@@ -213,18 +206,48 @@ class LoadedMethod:
             if state.grad_enabled
             else ()
         )
-        if wanted not in self._runners:
+        device = None
+        if gpu.is_started:
+            device = common_device(numbered(inputs), self.__name__) or as_place(None)
+        if (key := (wanted, device)) not in self._runners:
             program = self.method.program
             reached = Flow(program.outputs, lambda _: False).active(
                 program.inputs[at] for at in wanted
             )
             tracked = [at for at, value in enumerate(program.outputs) if value in reached]
-            self._runners[wanted] = Runner(program, "native", wanted, tracked)
-        return self._runners[wanted]
+            self._runners[key] = Runner(program, "native", wanted, tracked, device)
+        return self._runners[key]
+
+    def _direct_call(self, runner: Runner) -> DirectCall:
+        epoch, weights = self._weights
+        if self._direct and (self._direct.epoch, self._direct.runner) == (epoch, runner):
+            return self._direct
+        return DirectCall(runner, self.method.result, weights, epoch, self._check_arguments)
+
+    def _check_arguments(self, args: Sequence[Any]) -> None:
+        self._inputs(args, {})
+
+    def _check_separation(self, inputs: list[Tensor]) -> None:
+        written = set(self.method.program.updates.values())
+        others = [x for at, x in enumerate(inputs) if at not in written]
+        if not Separation((), ())([inputs[at] for at in written], others):
+            raise ArgumentError(
+                f"`{self.__name__}` writes to a tensor that shares memory with another of its "
+                "inputs, and was saved for separate ones; pass a `clone()`"
+            )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._direct and not kwargs and (result := self._direct.call(args)) is not MISSED:
+            return result
         inputs, program = self._inputs(args, kwargs), self.method.program
-        outputs = self._runner(inputs)(inputs) if state.tracer is None else inline(program, inputs)
+        if program.updates:
+            self._check_separation([x._local() for x in inputs])
+        if state.tracer is not None:
+            outputs = inline(program, inputs)
+        else:
+            outputs = (runner := self._runner(inputs))(inputs)
+            if not (runner.is_differentiable or program.updates or gpu.is_started):
+                self._direct = self._direct_call(runner)
         for out, at in program.updates.items():
             with grad_mode(
                 state.grad_enabled and (inputs[at].stop_gradient or not inputs[at].is_leaf)
@@ -241,4 +264,11 @@ class LoadedMethod:
 
 
 def _part(container: Any, key: Any) -> Any:
-    return container[key] if isinstance(container, (list, tuple, dict)) else getattr(container, key)
+    """The file chooses `key`, so it reaches only what a container holds, and never a property."""
+    return (vars(container) if dataclasses.is_dataclass(container) else _indexable(container))[key]
+
+
+def _indexable(container: Any) -> Any:
+    if not isinstance(container, (list, tuple, dict)):
+        raise TypeError(f"a container in place of the {type(container).__name__}")
+    return container

@@ -7,19 +7,17 @@ from __future__ import annotations
 
 import builtins
 import functools
-import inspect
 import math
-import re
-import sys
 from typing import Any
 
 import numpy as np
 
+from congeal.jit.archive.classes import defines, imported_class
 from congeal.jit.archive.validation import (
-    MAX_FORMAT_DIGITS,
     MAX_NESTING,
     entries,
     expect,
+    format_spec,
     look_up,
     within,
 )
@@ -31,6 +29,7 @@ _BUILTIN_ERRORS = {
     for name, item in vars(builtins).items()
     if isinstance(item, type) and issubclass(item, Exception) and item is not ExceptionGroup
 }
+_RUN_BY_RAISING = "__new__", "__del__", "__setattr__", "args", "add_note", "__cause__", "__notes__"
 _CONTAINERS: dict[str, type] = {"tuple": tuple, "list": list}
 
 
@@ -43,13 +42,11 @@ def encode_error_type(error: type[BaseException]) -> dict[str, str]:
 
 
 def decode_error_type(item: Any) -> type[Exception]:
-    """The class if its module is imported already, and otherwise a stand-in of the same name."""
+    """The class if it is imported and raising it runs none of its code; else a stand-in."""
     module, name, base_name = (expect(x, str) for x in entries(item, "module", "name", "base"))
     base = look_up(_BUILTIN_ERRORS, base_name, "built-in exception")
-    found: Any = sys.modules.get(module)
-    for part in name.split("."):
-        found = inspect.getattr_static(found, part, None)  # no lazy import, no property
-    if issubclass(type(found), type) and issubclass(found, base):
+    found = imported_class(module, name)
+    if found and base in found.__mro__ and not defines(found, _RUN_BY_RAISING):
         return found
     return _stand_in(module, name, base_name)
 
@@ -77,8 +74,7 @@ def _field(item: Any, count: int | None) -> Field:
         raise ValueError(f"a message has a hole for the value {field.position}, which it lacks")
     if field.conversion not in ("", "s", "r"):
         raise ValueError("a message has an unknown conversion")
-    digits = max(map(len, re.findall(r"\d+", field.spec)), default=0)
-    within(digits, MAX_FORMAT_DIGITS, "the number of digits in a format spec")
+    format_spec(field.spec)
     return field
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import reprlib
 from typing import Any, TypeVar
 
@@ -15,6 +16,11 @@ MAX_ELEMENTS = 2**56  # the product of a type's constant sizes, zeros aside
 MAX_TERMS = 1024  # of a size
 MAX_DEGREE = 32  # of a term
 MAX_FORMAT_DIGITS = 4  # of the width or precision in a format spec
+MAX_METHODS = 1024
+MAX_WEIGHTS = 100_000  # and as many layers that hold them
+MAX_NODES = 100_000  # of a result, counting a shared one each time
+MAX_CLASSES = 256  # in a result
+MAX_FIELDS = 256  # of a named tuple or a dataclass
 
 
 def expect(item: Any, kind: type[T]) -> T:
@@ -50,6 +56,25 @@ def look_up(table: dict[str, T], name: Any, what: str) -> T:
     if expect(name, str) not in table:
         raise ValueError(f"there is no {what} {reprlib.repr(name)}")
     return table[name]
+
+
+def is_special(name: str) -> bool:
+    """Whether Python itself may look up an attribute of this name."""
+    return name.startswith("__") and name.endswith("__")
+
+
+def plain_name(item: Any) -> str:
+    """An identifier that means nothing to Python."""
+    if not expect(item, str).isidentifier() or is_special(item):
+        raise ValueError(f"{reprlib.repr(item)} is not a plain name")
+    return item
+
+
+def format_spec(item: Any) -> str:
+    """A format spec that asks for no huge width or precision."""
+    digits = max(map(len, re.findall(r"\d+", expect(item, str))), default=0)
+    within(digits, MAX_FORMAT_DIGITS, "the number of digits in a format spec")
+    return item
 
 
 def within(count: int, limit: int, what: str) -> None:

@@ -49,9 +49,14 @@ def write(key: str, code: bytes) -> None:
     """Store code atomically, and drop what was used longest ago if the folder is too large."""
     if folder := usable_folder():
         with suppress(OSError):
-            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-                file.write(_digest(key, code) + code)
-            os.replace(file.name, folder / key)
+            descriptor, temporary = tempfile.mkstemp(dir=folder)
+            try:
+                with open(descriptor, "wb") as file:
+                    file.write(_digest(key, code) + code)
+                os.replace(temporary, folder / key)
+            except OSError:  # a full disk, for one
+                os.unlink(temporary)
+                raise
             # Listing the folder is slow, so it waits for a share of the limit, or for a rare key.
             _written[folder] = _written.get(folder, 0) + len(code)
             if _written[folder] > MAX_BYTES // 16 or key.endswith("00"):
