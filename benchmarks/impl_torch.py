@@ -241,14 +241,14 @@ def load(name, weights):
     return model.train(is_training(name))
 
 
-def prepare(name, model, case, compiled):
+def prepare(name, model, case, compiled, compiler=torch.compile):
     def compile_(fn):
         if not compiled:
             return fn
         from torch._inductor import config
 
         config.freezing = not is_training(name)  # globally: Dynamo does not see options={...}
-        return torch.compile(fn, fullgraph=True)
+        return compiler(fn, fullgraph=True)
 
     if name == "resnet18":
         model.to(memory_format=torch.channels_last)

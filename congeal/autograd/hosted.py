@@ -28,7 +28,7 @@ from congeal.runtime.numbers import is_staged
 from congeal.runtime.random import generator_key
 from congeal.runtime.sizes import substitute, symbols_in
 from congeal.runtime.state import active_tracer, grad_mode, untraced
-from congeal.runtime.tensor import Tensor, wrap
+from congeal.runtime.tensor import Tensor, from_program, wrap
 from congeal.runtime.tracer import Tracer
 
 _SAMPLE_SIZES = 6, 12  # for dynamic sizes: a result's size that differs between them is dynamic
@@ -42,7 +42,7 @@ class _Slot:
         self.stop_gradient = self.is_number or item.stop_gradient
 
     def filled(self, array: np.ndarray) -> Any:
-        tensor = wrap(array)
+        tensor = from_program(array)
         tensor._stop_gradient = self.stop_gradient
         return array.item() if self.is_number else tensor
 
@@ -139,7 +139,7 @@ class HostedLayer:
     def _run_backward(
         self, ctx: PyLayerContext, types: Sequence[TensorType], grads: Sequence[np.ndarray]
     ) -> list[Tensor | None]:
-        returned = self.layer.backward(ctx, *map(wrap, grads))
+        returned = self.layer.backward(ctx, *map(from_program, grads))
         return checked_gradients(self.layer.__name__, returned, types, self.wanted)
 
     def _host_forward(self, *arrays: np.ndarray) -> list[np.ndarray]:

@@ -23,7 +23,7 @@ def refuse_in_trace(what: str) -> None:
 
 
 class Event:
-    """A point in a stream. It can be timed if `enable_timing`; waiting for it sleeps if `blocking`."""
+    """A point in a stream. With `blocking`, a thread that waits for it sleeps."""
 
     def __init__(
         self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False

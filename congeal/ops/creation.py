@@ -23,8 +23,8 @@ from congeal.ops.arguments import (
 )
 from congeal.ops.declaration import function, operation
 from congeal.ops.layout import counting, flat, shaped
-from congeal.runtime import dtypes, prims, views
-from congeal.runtime.creation import cast, scalar, to_tensor
+from congeal.runtime import dtypes, gpu, prims, views
+from congeal.runtime.creation import as_tensor, cast, scalar, to_tensor
 from congeal.runtime.dtypes import DType
 from congeal.runtime.numbers import as_size, larger, require
 from congeal.runtime.sizes import Sizes, product
@@ -50,7 +50,7 @@ def filled(sizes: Sizes, value: Any, dtype: DType) -> Tensor:
 def _spread(element: Tensor, sizes: Sizes) -> Tensor:
     tensor = prims.broadcast(element, shape=sizes)
     if state.tracer is None:  # or each compiled call that takes it would have to copy it
-        tensor._data = tensor._data.copy()
+        tensor._data = gpu.copy(tensor._data)
     return tensor
 
 
@@ -254,4 +254,4 @@ def numel(x: Tensor, name: Name = None) -> Tensor:
 @function
 def shape(input: Tensor) -> Tensor:
     """The shape, as an int64 vector. `Tensor.shape` is cheaper, and is dynamic too."""
-    return to_tensor(list(input.shape), dtypes.int64)
+    return as_tensor(list(input.shape), dtypes.int64)

@@ -42,13 +42,13 @@ def cpu(x: Tensor) -> Tensor:
 
 @method
 def cuda(x: Tensor, device_id: Any = None, blocking: bool = True) -> Tensor:
-    """`x` on a GPU; `x` itself if it is there. Later work on the current stream sees the copy."""
-    return moved(x, as_gpu(device_id))
+    """`x` on a GPU; `x` itself if it is there. Without `blocking`, the copy is only queued."""
+    return moved(x, as_gpu(device_id), blocking)
 
 
 @method
 def pin_memory(x: Tensor, blocking: bool = True) -> Tensor:
-    """`x` in pinned main memory; `x` itself if it is there."""
+    """`x` in pinned main memory; `x` itself if it is there. The copy is always waited for."""
     return moved(x, CUDAPinnedPlace())
 
 
@@ -62,10 +62,12 @@ def to(
             dtype, device = target.dtype, target.place
         elif isinstance(target, Place) or str(target).startswith(("cpu", "gpu", "cuda")):
             device = target
-        elif target is not None and not isinstance(target, bool):
+        elif isinstance(target, bool):
+            blocking = target
+        elif target is not None:
             dtype = target
     x = x if dtype is None else astype(x, dtype)
-    return x if device is None else moved(x, as_place(device))
+    return x if device is None else moved(x, as_place(device), blocking is not False)
 
 
 @method

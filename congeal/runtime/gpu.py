@@ -115,7 +115,9 @@ def download(array: Any) -> np.ndarray:
 
 
 def copy(array: Any) -> Any:
-    """A row-major copy on the same device."""
+    """A row-major copy of any array, where that is. CuPy's would be on the current device."""
+    if not is_array(array):
+        return array.copy()
     with on_device(device_of(array)):
         return viewed(raw(array).copy(order="C"), array.dtype)
 
@@ -147,8 +149,9 @@ def array_over(memory: Any, offset: int, dtype: dtypes.DType, shape: Sequence[in
 
 
 def strided(array: Any, shape: Sequence[int], strides: Sequence[int]) -> Any:
-    """A view that starts at the same element. The strides are in bytes."""
-    return viewed(cupy.lib.stride_tricks.as_strided(raw(array), shape, strides), array.dtype)
+    """The elements that some strides, in bytes, reach from an array's first one."""
+    view = cupy.lib.stride_tricks.as_strided(raw(array), shape, strides)
+    return viewed(view.copy(), array.dtype)  # CuPy does not record what that is a view of
 
 
 def arange(size: int) -> Any:
@@ -236,19 +239,14 @@ def capture(work: Callable[[], None]) -> Any:
 # Compiling
 
 
-def _nvrtc() -> Any:
-    _import_cupy()
-    return importlib.import_module("cupy.cuda.nvrtc")
-
-
 def compiler_version() -> tuple[int, int]:
     """NVRTC's version. Compiling needs neither a driver nor a device."""
-    return _nvrtc().getVersion()
+    return _import_cupy().cuda.nvrtc.getVersion()
 
 
 def compile_source(source: str, options: Sequence[str]) -> tuple[bytes, str]:
     """The machine code of CUDA C, and the log. CuPy's own route would flush subnormal floats."""
-    nvrtc = _nvrtc()
+    nvrtc = _import_cupy().cuda.nvrtc
     program = nvrtc.createProgram(source, "congeal.cu", [], [])
     try:
         nvrtc.compileProgram(program, list(options))
@@ -268,7 +266,7 @@ def load_kernels(code: bytes, names: Sequence[str]) -> list[Callable[..., None]]
 
 
 def load_blas() -> Any:
-    """The cuBLAS library itself, because CuPy's wrappers refuse to run while a graph is captured."""
+    """cuBLAS itself, because CuPy's wrappers refuse to run while a graph is captured."""
     finder = importlib.import_module("cuda.pathfinder")
     try:
         return ctypes.CDLL(finder.load_nvidia_dynamic_lib("cublas").abs_path)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from congeal.runtime.errors import StagingError
 from congeal.runtime.state import grad_mode, state, structure_changed, untraced
-from congeal.runtime.tensor import Tensor, wrap
+from congeal.runtime.tensor import Tensor, from_program
 
 Hook: TypeAlias = Callable[[Tensor], Tensor | None]
+
+_listener_numbers = itertools.count()
 
 
 class Hooks:
@@ -26,11 +29,17 @@ class Hooks:
         """A copied or pickled tensor has no hooks."""
         return Hooks, ()
 
+    def listeners(self) -> list[Listener]:
+        """The hooks that follow whole backward passes."""
+        return [hook for hook in self.functions.values() if isinstance(hook, Listener)]
+
     def run(self, grad: Tensor) -> Tensor:
         """What the hooks make of a gradient."""
         from congeal.runtime import prims  # the primitives are built on the tape, which runs hooks
 
         for hook in list(self.functions.values()):
+            if isinstance(hook, Listener):
+                continue
             function = hook if state.tracer is None else state.tracer.callee(hook)
             # Each gets its own tensor, since the same gradient may be on its way elsewhere too.
             given = prims.reshape(grad, shape=grad.sizes)
@@ -46,7 +55,31 @@ class Hooks:
     def __call__(self, grad: Any) -> list[Any]:
         """`run` as the function of a host call."""
         with untraced(), grad_mode(False):
-            return [self.run(wrap(grad))._read()]
+            return [self.run(from_program(grad)).numpy()]
+
+
+class Listener:
+    """A hook of several leaves, which is told how each `backward` that reaches one goes on."""
+
+    def __init__(self, leaves: Iterable[Tensor]) -> None:
+        self.order = next(_listener_numbers)  # in which they end, whatever path a pass has taken
+        structure_changed()
+        for leaf in leaves:
+            if leaf._hooks is None:
+                leaf._hooks = Hooks()
+            HookHandle(leaf._hooks, self, is_on_leaf=True)
+
+    def __call__(self, grad: Tensor) -> None:
+        """It changes no gradient on its way."""
+
+    def begin(self, leaves: Sequence[Tensor]) -> None:
+        """A pass begins, which can reach only these of the leaves."""
+
+    def arrived(self, leaf: Tensor) -> None:
+        """The `grad` of a leaf is final, and the pass goes on. A trace does not tell this."""
+
+    def end(self) -> None:
+        """Every `grad` is final."""
 
 
 class HookHandle:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from congeal.runtime import dtypes, prims, tape, views
+from congeal.runtime import dtypes, gpu, prims, tape, views
 from congeal.runtime.creation import as_tensor, cast
 from congeal.runtime.numbers import (
     as_size,
@@ -246,7 +246,7 @@ def __setitem__(x: Tensor, index: Any, value: Any) -> None:
         attrs = selection.steps[-1].attrs
         value = _fitted(value, x.dtype, attrs["shape" if "shape" in attrs else "sizes"])
         if state.tracer is None and value._base is x._root() and value._stop_gradient:
-            value = as_tensor(value._read().copy())
+            value = wrap(gpu.copy(value._read()))
         views.write_through(x, selection.steps, value)
         return
     target, merged, positions, axis = _gathered(views.view(x, *selection.steps), selection)

@@ -139,10 +139,12 @@ def shared_memory(x: Tensor) -> Any:
     _data(x, "sharing memory")
     base = x._root()
     if not base._external:
-        is_on_gpu = gpu.is_array(base._data)
-        own = gpu.copy(base._data) if is_on_gpu else np.array(base._data, order="C")
-        if is_on_gpu:  # whoever shares it may use any stream
-            gpu.synchronize(gpu.device_of(own))
+        if gpu.is_array(base._data):
+            gpu.synchronize(device := gpu.device_of(base._data))  # any stream may have made it
+            own = gpu.copy(base._data)
+            gpu.synchronize(device)  # and any may use it
+        else:
+            own = np.array(base._data, order="C")
         base._data, base._external, base._floats = own, True, False
         base._version = next(versions)
         structure_changed()
@@ -187,6 +189,8 @@ def __getstate__(x: Tensor) -> dict[str, Any]:
     """A pickled or copied tensor owns its data, and is a leaf."""
     kept = {name: value for name, value in vars(x).items() if name not in _TIES}
     kept.pop("_grad_is_shared", None)
+    if gpu.is_array(x._data):  # it comes back in main memory, ready to join any device
+        kept["_floats"] = True
     return kept | {"_data": numpy(x)}
 
 
@@ -200,7 +204,7 @@ def __deepcopy__(x: Tensor, memo: dict[int, Any]) -> Tensor:
     twin = memo[id(x)] = object.__new__(type(x))
     for name, value in __getstate__(x).items():
         vars(twin)[name] = value if name == "_data" else copy.deepcopy(value, memo)
-    twin._data = array_on(twin._data, device_of(x._data))
+    twin._data, twin._floats = array_on(twin._data, device_of(x._data)), x._root()._floats
     return twin
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from congeal.runtime.tensor import wrap
+from congeal.runtime.tensor import from_program
 
 
 class Field(NamedTuple):
@@ -21,7 +21,7 @@ class Field(NamedTuple):
     def value(self, arrays: Sequence[Any]) -> Any:
         if self.is_number:
             return arrays[self.position].item()
-        tensor = wrap(arrays[self.position].copy())
+        tensor = from_program(arrays[self.position].copy())
         tensor._stop_gradient = self.stop_gradient
         return tensor
 

@@ -90,8 +90,11 @@ def _transferred(x: Tensor, array: Any) -> Tensor:
     return out
 
 
-def moved(x: Tensor, place: Place) -> Tensor:
-    """`x` if it is on `place`, or else a copy there through which gradients flow."""
+def moved(x: Tensor, place: Place, blocking: bool = False) -> Tensor:
+    """`x` if it is on `place`, or else a copy there through which gradients flow.
+
+    A copy to a GPU is ordered in the current stream; with `blocking`, other streams see it too.
+    """
     if state.tracer is not None:
         x._local()
         _claim(place)
@@ -103,7 +106,13 @@ def moved(x: Tensor, place: Place) -> Tensor:
         out = _transferred(x, gpu.pinned_copy(on_host(array)))
         out._external = out._is_pinned = True  # it is only ever changed in place
         return out
-    return x if device_of(array) == place else _transferred(x, array_on(array, place))
+    if device_of(array) == place:
+        return x
+    out = _transferred(x, array_on(array, place))
+    if blocking and isinstance(place, CUDAPlace):
+        with gpu.on_device(place.index):
+            gpu.current_stream().synchronize()
+    return out
 
 
 def _claim(place: Place) -> None:
@@ -121,7 +130,7 @@ def placed(x: Tensor, place: Any = None) -> Tensor:
     """A tensor that was just made, fixed to a place: by default the current device."""
     if place is None and (not gpu.is_started or state.tracer is not None):
         return x
-    x = moved(x, as_place(place))
+    x = moved(x, as_place(place), blocking=True)
     x._root()._floats = False
     return x
 
@@ -162,6 +171,8 @@ def _run_where_the_inputs_are(
 ) -> Tensor:
     if state.tracer is not None:
         return _run_anywhere_else(primitive, *inputs, **attrs)
+    for x in inputs:
+        x._read()  # a view catches up with its base, or a gradient finds its input overwritten
     fixed = common_device(numbered(inputs), primitive.name)
     device = fixed or _floating_device(primitive, inputs)
     inputs = tuple(moved(x, device) for x in inputs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -121,6 +122,15 @@ def set_device(device: Any) -> Place:
         _current = place
         structure_changed()
     return place
+
+
+def _leave_the_gpu() -> None:
+    global _current
+    _current = CPU
+
+
+if hasattr(os, "register_at_fork"):  # a forked process, such as a loader's worker, has no CUDA
+    os.register_at_fork(after_in_child=_leave_the_gpu)
 
 
 def get_device() -> str:

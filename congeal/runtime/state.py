@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextvars
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,7 @@ class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.tracer: Tracer | None = None
         self.grad_enabled = True
+        self.upload: Callable[[Any], Any] | None = None  # while a GPU program calls Python
         # Running NumPy in a context with warnings off costs a twentieth of `np.errstate`.
         self.quiet = contextvars.Context()
         self.quiet.run(np.seterr, all="ignore")

@@ -7,10 +7,11 @@ moment that its last tensor is.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from congeal.runtime import gpu
 from congeal.runtime.ir import TensorType
 from congeal.runtime.state import grad_mode, state
 from congeal.runtime.tensor import Tensor, wrap
@@ -161,7 +162,7 @@ def record(
             if owner._seal is None:
                 owner._seal = []
             # A write from the library that shares the memory breaks no seal.
-            kept.append((array.copy() if owner._external else array, owner._seal))
+            kept.append((gpu.copy(array) if owner._external else array, owner._seal))
     out._stop_gradient, out._node = False, node
 
 
@@ -186,13 +187,34 @@ def allow_overwrite(base: Tensor, value: Tensor) -> None:
 
 
 def propagate(
-    outputs: Sequence[Tensor], grads: Sequence[Tensor], retain_graph: bool
+    outputs: Sequence[Tensor],
+    grads: Sequence[Tensor],
+    retain_graph: bool,
+    choose_early: Callable[[list[Tensor]], list[Tensor]],
+    take_early: Callable[[Tensor, Tensor | None], None],
 ) -> dict[Tensor, Tensor]:
-    """The gradient of each leaf that the outputs depend on."""
+    """The gradient of each leaf that the outputs depend on.
+
+    Those of the leaves that `choose_early` picks go to `take_early` as soon as they are complete.
+    """
     roots = [edge_of(output) for output in outputs]
     nodes, leaves = _behind(roots)
+    sums: dict[tuple[int, int], Tensor] = {}
+
+    def handing_over(early: list[Tensor]) -> Iterator[tuple[Node, Sequence[Edge | None]]]:
+        last_user = {id(edge[0]): node for node in nodes for edge in node.edges if edge}
+        completed: dict[Node | None, list[Tensor]] = {}
+        for leaf in early:
+            completed.setdefault(last_user.get(id(leaf)), []).append(leaf)
+        for node in nodes:
+            yield node, node.edges
+            for leaf in completed.get(node, ()):
+                take_early(leaf, sums.pop((id(leaf), 0), None))
+
     with grad_mode(False):
-        sums = _walk(roots, grads, [(node, node.edges) for node in nodes], retain_graph)
+        early = choose_early(leaves)
+        steps = handing_over(early) if early else [(node, node.edges) for node in nodes]
+        _walk(sums, roots, grads, steps, retain_graph)
     return {leaf: sums[id(leaf), 0] for leaf in leaves if (id(leaf), 0) in sums}
 
 
@@ -222,8 +244,9 @@ def gradients_of(
         steps.append((node, wanted))
         if any(wanted):
             useful.add(id(node))
+    sums: dict[tuple[int, int], Tensor] = {}
     with grad_mode(create_graph):
-        sums = _walk(list(map(if_useful, roots)), grads, steps[::-1], retain_graph, kept)
+        _walk(sums, list(map(if_useful, roots)), grads, steps[::-1], retain_graph, kept)
     return [sums.get(key) if key else None for key in targets]
 
 
@@ -242,14 +265,14 @@ def _behind(roots: Sequence[Edge | None]) -> tuple[list[Node], list[Tensor]]:
 
 
 def _walk(
+    sums: dict[tuple[int, int], Tensor],
     roots: Sequence[Edge | None],
     grads: Gradients,
-    steps: Sequence[tuple[Node, Sequence[Edge | None]]],
+    steps: Iterable[tuple[Node, Sequence[Edge | None]]],
     retain_graph: bool,
     kept: Collection[Any] = (),
-) -> dict[tuple[int, int], Tensor]:
-    """Run the nodes. What is left are the gradients of the leaves, and of the edges in `kept`."""
-    sums: dict[tuple[int, int], Tensor] = {}
+) -> None:
+    """Run the nodes. In `sums` stay the gradients of the leaves, and of the edges in `kept`."""
 
     def send(edges: Sequence[Edge | None], passed: Gradients) -> None:
         for edge, grad in zip(edges, passed, strict=True):
@@ -272,4 +295,3 @@ def _walk(
             send(wanted, node.backward(arrived, wanted))
             if not retain_graph:
                 node.release()
-    return sums

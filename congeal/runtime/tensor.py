@@ -168,6 +168,16 @@ def wrap(data: Any) -> Tensor:
     return tensor
 
 
+def from_program(array: Any) -> Tensor:
+    """A tensor for Python code that a program calls, from an array in main memory.
+
+    It is on the program's GPU. Otherwise it floats, to meet whatever that code holds or makes.
+    """
+    tensor = wrap(array if state.upload is None else state.upload(array))
+    tensor._floats = state.upload is None
+    return tensor
+
+
 def follow(base: Tensor, path: tuple[Step, ...]) -> Tensor:
     """What a view shows now, as a tensor of its own."""
     if base._root()._external:  # hide the flag, which would make each step copy

@@ -15,7 +15,7 @@ from congeal.kernels import expressions as ex
 from congeal.kernels.cuda.arithmetic import identity, to_memory
 from congeal.kernels.cuda.writer import Rendered, Site, Writer
 from congeal.kernels.expressions import Buffer, Expr
-from congeal.kernels.layouts import Lazy, is_below
+from congeal.kernels.layouts import Lazy, estimate, is_below
 from congeal.kernels.loops import Kernel
 from congeal.kernels.lowering import conditions
 from congeal.kernels.lowering.context import Lowering
@@ -174,11 +174,12 @@ def lower_attention(
         score = ex.cast(args[0], op.output.dtype) if is_cast else ex.apply(op.primitive.name, *args)
         known[op.output] = score
     k, v = lower.reusable(k), lower.reusable(v)
-    tensors = (x.stretched(batch + x.shape[-2:]).expr for x in (q, k, v))
+    query, key, value = (x.stretched(batch + x.shape[-2:]).expr for x in (q, k, v))
     out = lower.empty(v.expr.dtype, lower.op.output.shape)
+    depth, width = estimate(q.shape[-1]), estimate(v.shape[-1])  # both are static
     lower.launch(
-        Attention(batch, queries, keys, q.shape[-1], v.shape[-1], *tensors, score, out.buffer)
-    )  # type: ignore[arg-type, call-arg]
+        Attention(batch, queries, keys, depth, width, query, key, value, score, out.buffer)
+    )
     return out
 
 

@@ -27,13 +27,15 @@ _COMPILED = {
     *(prims.floor_divide, prims.remainder, prims.pow),  # rounding, and negative powers
     *(prims.shift_left, prims.shift_right),  # counts beyond the width
     *(prims.cast, prims.sign, prims.erf),  # saturation, NaN
-    *(prims.take, prims.scatter, prims.wrap_index),  # positions wrap around, and repeats race
+    *(prims.take, prims.scatter),  # positions wrap around, and repeats race
     *(prims.argsort, prims.argmax, prims.argmin),  # NaN, and the order of equal elements
     *(prims.reduce_sum, prims.reduce_prod, prims.reduce_max, prims.reduce_min),  # `ufunc.reduce`
+    prims.nonzero,
     *(prims.reduce_any, prims.reduce_all, prims.cumsum, prims.cumprod),
     *(prims.matmul, prims.conv2d, prims.fold),  # TF32 by an environment variable, and halves
 }
-_STATIC = {prims.conv2d, prims.fold}  # their attributes are tied to the sizes of their inputs
+_STATIC = {prims.conv2d, prims.fold, prims.random}  # they need to know their inputs' sizes
+_SIZE = "size"
 _MOVING = {prims.concat, prims.update_slice}
 
 
@@ -49,37 +51,42 @@ def _compiled(primitive: Primitive, device: int, types: Any, attrs: Any) -> Cuda
 
     with Tracer() as tracer:
         inputs = [tracer.input(TensorType(*sized(each))) for each in types]
-        used = inputs[:1] if primitive in (prims.random, prims.wrap_index) else inputs
+        used = inputs[:-1] if _SIZE in named else inputs
         program = tracer.finish([primitive(*used, **{name: sized(x) for name, x in attrs})])
     return CudaProgram(program, gpu_place(device), keeps_memory=False)
 
 
-def _run_compiled(primitive: Primitive, arrays: list[Any], attrs: dict[str, Any]) -> Any:
-    """One program serves all the shapes in which the same sizes are equal, or are 0 or 1."""
+def _run_compiled(
+    primitive: Primitive, arrays: list[Any], attrs: dict[str, Any], size: int | None = None
+) -> Any:
+    """One program serves all the shapes in which the same sizes are equal, or are 0 or 1.
+
+    In the attributes, `_SIZE` stands for `size`.
+    """
     names: dict[int, str] = {}
 
     def pattern(size: int) -> int | str:
         return size if size < 2 or primitive in _STATIC else names.setdefault(size, str(len(names)))
 
-    # A size in an attribute travels as the shape of an array without elements.
-    if primitive is prims.random:
-        arrays = [*arrays, gpu.full((count := math.prod(attrs["shape"]), 0), 0, dtypes.bool_)]
-        attrs = attrs | {"shape": (pattern(count),)}
-    elif primitive is prims.wrap_index:
-        arrays = [*arrays, gpu.full((attrs["size"], 0), 0, dtypes.bool_)]
-        attrs = {"size": pattern(attrs["size"])}
-    types = tuple((x.dtype, tuple(map(pattern, x.shape))) for x in arrays)
+    types = [(x.dtype, tuple(map(pattern, x.shape))) for x in arrays]
+    if size is not None:  # it travels as the shape of an array without elements
+        arrays = [*arrays, gpu.full((size, 0), 0, dtypes.bool_)]
+        types.append((dtypes.bool_, (_SIZE, 0)))
+    program = _compiled(primitive, gpu.device_of(arrays[0]), tuple(types), tuple(attrs.items()))
     try:
-        return _compiled(primitive, gpu.device_of(arrays[0]), types, tuple(attrs.items())).run(
-            *arrays
-        )[0]
+        return program.run(*arrays)[0]
     except (IndexError, MemoryError) as error:
         vars(error).pop("__notes__", None)  # it names the line that first used the program
         raise
 
 
 def _random(key: Any, shape: tuple[int, ...], dtype: dtypes.DType) -> Any:
-    return _run_compiled(prims.random, [key], {"shape": shape, "dtype": dtype}).reshape(shape)
+    attrs = {"shape": (_SIZE,), "dtype": dtype}
+    return _run_compiled(prims.random, [key], attrs, math.prod(shape)).reshape(shape)
+
+
+def _wrap_index(index: Any, size: int) -> Any:
+    return _run_compiled(prims.wrap_index, [index], {"size": _SIZE}, size)
 
 
 def _pad(x: Any, before: tuple[int, ...], after: tuple[int, ...], fill: Any) -> Any:
@@ -95,10 +102,11 @@ def _windows(x: Any, kernel: Any, stride: Any, dilation: Any, count: Any) -> Any
     return gpu.strided(x, (*x.shape[:-2], *count, *kernel), (*x.strides[:-2], *steps))
 
 
-# NumPy's functions cannot tell that these are meant for a GPU.
+# These make arrays of their own, or have a size among their attributes.
 _OWN: dict[Primitive, Callable[..., Any]] = {
     prims.iota: gpu.arange,
     prims.random: _random,
+    prims.wrap_index: _wrap_index,
     prims.pad: _pad,
     prims.windows: _windows,
     prims.bind_size: lambda n: gpu.upload(prims.bind_size.reference(gpu.download(n))),

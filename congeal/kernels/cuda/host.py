@@ -10,10 +10,9 @@ import numpy as np
 
 from congeal.kernels.cuda.workspace import Workspace
 from congeal.kernels.plan import Host
-from congeal.runtime import dtypes
+from congeal.runtime import dtypes, gpu
 from congeal.runtime.dtypes import DType
 from congeal.runtime.errors import locate
-from congeal.runtime.placement import on_host
 from congeal.runtime.primitive import Primitive
 from congeal.runtime.sizes import Symbol, substitute
 from congeal.runtime.state import state, untraced
@@ -53,11 +52,13 @@ def perform(
     work: Workspace, step: Host, sizes: dict[Symbol, int], arrays: list[np.ndarray]
 ) -> list[Any]:
     """Run a step's action. Gives the block and then the sizes of each result, all in one list."""
+    work.flush()
+    outer, state.upload = state.upload, gpu.upload
     try:
         with np.errstate(all="ignore"), untraced():
             results = step.action(lambda item: substitute(item, sizes.__getitem__), arrays)
     except Exception as error:
         raise locate(error, step.location) from error.__cause__
-    return [
-        x for array in results for x in (work.holding(on_host(array), step.location), *array.shape)
-    ]
+    finally:
+        state.upload = outer
+    return [x for array in results for x in (work.holding(array, step.location), *array.shape)]

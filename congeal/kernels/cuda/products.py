@@ -11,8 +11,8 @@ from congeal.kernels.layouts import Lazy, NotStrided, is_below, regroup
 from congeal.kernels.loops import Kernel
 from congeal.kernels.lowering import conditions
 from congeal.kernels.lowering.context import Lowering
-from congeal.kernels.lowering.windows import sliding
 from congeal.kernels.lowering.reductions import reduce
+from congeal.kernels.lowering.windows import sliding
 from congeal.runtime.dtypes import FLOATS, accumulator
 from congeal.runtime.sizes import Size, Sizes, never_negative, product
 

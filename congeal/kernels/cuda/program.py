@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -24,7 +23,7 @@ from congeal.kernels.loops import Kernel, Loops, Random, Sort
 from congeal.kernels.lowering import lower_program, wrong_input
 from congeal.kernels.plan import Allocate, Launch, Plan
 from congeal.runtime import gpu, prims
-from congeal.runtime.ir import Program
+from congeal.runtime.ir import Program, TensorType
 from congeal.runtime.placement import array_on
 from congeal.runtime.places import CUDAPlace
 
@@ -87,9 +86,10 @@ class CudaProgram:
         self._plan, self._place, self._keeps_memory = translation.plan, place, keeps_memory
         with gpu.on_device(place.index):
             kernels = modules.load(list(translation.texts), place.index)
-        namespace = dict(translation.walker.namespace, kernels=kernels)
+        namespace: dict[str, Any] = dict(translation.walker.namespace, kernels=kernels)
         exec(compile(translation.walker.source, "<congeal plan>", "exec"), namespace)
         self._prepare, self._main = namespace["prepare"], namespace["main"]
+        self._steady = program.steady - set(program.updates.values())
         self._idle: dict[int, Workspace] = {}  # by stream
 
     def run(self, *arrays: Any) -> tuple[Any, ...]:
@@ -100,36 +100,46 @@ class CudaProgram:
         """See `Executable`."""
         return self._run(arrays, True)
 
-    def _plain(self, given: tuple[Any, ...]) -> list[Any]:
-        """Row-major arrays on the device. The plan checks the sizes that are dynamic."""
+    def _plain(self, array: Any, wanted: TensorType) -> Any:
+        """A row-major array on the device. The plan checks the sizes that are dynamic."""
+        is_alike = array.shape == wanted.shape or _fits(array.shape, wanted.shape)
+        if array.dtype != wanted.dtype or not is_alike:
+            raise wrong_input(wanted, array.dtype, array.shape)
+        array = array_on(array, self._place)
+        return array if array.flags.c_contiguous else gpu.copy(array)
+
+    def _inputs(self, work: Workspace, given: tuple[Any, ...]) -> tuple[list[Any], list[int]]:
+        """The plain arrays and their addresses. A weight is looked at only when it is new."""
         if len(given) != len(self._plan.inputs):
             raise ValueError(f"the program takes {len(self._plan.inputs)} arrays, not {len(given)}")
-        arrays = []
-        for array, wanted in zip(given, self._plan.inputs, strict=True):
-            if array.dtype != wanted.dtype or (
-                array.shape != wanted.shape and not _fits(array.shape, wanted.shape)
-            ):
-                raise wrong_input(wanted, array.dtype, array.shape)
-            array = array_on(array, self._place)
-            arrays.append(array if array.flags.c_contiguous else gpu.copy(array))
-        return arrays
+        arrays, addresses = [], []
+        for position, array in enumerate(given):
+            known = work.steady.get(position)
+            if known is None or known[0] is not array:
+                plain = self._plain(array, self._plan.inputs[position])
+                known = array, plain, gpu.address_of(plain)
+                if position in self._steady:  # while it is held, nothing changes it in place
+                    work.steady[position] = known
+                    work.is_prepared &= position not in self._plan.watched
+            arrays.append(known[1])
+            addresses.append(known[2])
+        return arrays, addresses
 
     def _run(self, given: tuple[Any, ...], in_place: bool) -> tuple[Any, ...]:
-        plan, device = self._plan, self._place.index
-        with gpu.on_device(device):
-            arrays, stream = self._plain(given), gpu.current_stream().ptr
+        with gpu.on_device(self._place.index):
+            stream = gpu.current_stream().ptr
             # After a failure the workspace is not put back, so nothing in it needs repair.
-            work = self._idle.pop(stream, None) or Workspace(device, stream)
+            work = self._idle.pop(stream, None) or Workspace(self._place.index, stream)
             if work.constants is None:
-                work.constants = [gpu.upload(array) for array in plan.constants]
-            memory = [*map(gpu.address_of, arrays)], [*map(gpu.address_of, work.constants)]
-            watched = [given[position] for position in plan.watched]
-            if work.watched is None or not all(map(operator.is_, watched, work.watched)):
+                work.constants = [gpu.upload(array) for array in self._plan.constants]
+            arrays, addresses = self._inputs(work, given)
+            memory = addresses, [*map(gpu.address_of, work.constants)], work.derived
+            if not work.is_prepared:
                 for block in work.derived.values():
                     work.release(block)
-                self._prepare(work, *memory, work.derived)
-                work.watched = watched  # while it is held, nothing changes it in place
-            results = self._main(work, *memory, work.derived, arrays, in_place)
+                self._prepare(work, *memory)
+                work.is_prepared = True
+            results = self._main(work, *memory, arrays, in_place)
             work.finish()
         if self._keeps_memory:
             self._idle[stream] = work

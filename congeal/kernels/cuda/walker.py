@@ -74,16 +74,17 @@ class Walker:
         shares = (step for step in plan.steps if isinstance(step, steps.Share))
         self._results = {step.source for step in shares if step.target in returned}
         with self.block("def prepare(work, inputs, constants, derived):"):
-            self.steps(plan.prepare)
+            self.walk(plan.prepare)
         with self.block("def main(work, inputs, constants, derived, arrays, in_place):"):
             self._main(plan)
         self.source = "\n".join(self._lines)
 
     def _main(self, plan: Plan) -> None:
         with self._frame(plan.steps, (), plan.arena_bytes):
-            self.steps(plan.steps)
+            self.walk(plan.steps)
             for position, (buffer, shape) in enumerate(plan.outputs):
-                made = f"work.result({self.slot(buffer)}, {self.held(buffer.dtype)}, {self.size(shape)})"
+                kind = f"{self.held(buffer.dtype)}, {self.size(shape)}"
+                made = f"work.result({self.slot(buffer)}, {kind})"
                 if (old := plan.overwrites.get(position)) is not None:
                     is_over = f"in_place and {self.name(buffer)} == inputs[{old}]"
                     made = f"arrays[{old}] if {is_over} else {made}"
@@ -190,7 +191,7 @@ class Walker:
         args += [f"dtype={self.held(expr.dtype)}"] * (expr.op == "cast")
         return f"host.apply({self.held(PRIMITIVES[expr.op])}, {types}, {', '.join(args)})"
 
-    def steps(self, block: Sequence[Step]) -> None:
+    def walk(self, block: Sequence[Step]) -> None:
         for step in block:
             self.step(step)
 
@@ -243,9 +244,8 @@ class Walker:
             results = [
                 n for b, shape in step.results for n in (self.block_of(b), *map(self.name, shape))
             ]
-            self.line(
-                f"[{', '.join(results)}] = host.perform(work, {self.held(step)}, {{{sizes}}}, arguments)"
-            )
+            call = f"host.perform(work, {self.held(step)}, {{{sizes}}}, arguments)"
+            self.line(f"[{', '.join(results)}] = {call}")
             for buffer, _ in step.results:
                 self.line(f"{self.name(buffer)} = {self.block_of(buffer)}.address")
 
@@ -286,15 +286,15 @@ class Walker:
     @step.register
     def _if(self, step: steps.If) -> None:
         with self.block(f"if {self.value(step.flag)}:"):
-            self.steps(step.then)
+            self.walk(step.then)
         with self.block("else:"):
-            self.steps(step.otherwise)
+            self.walk(step.otherwise)
 
     @step.register
     def _while(self, step: steps.While) -> None:
         with self.block("while True:"):
             self.line(f"if not {self.value(ex.read(step.flag))}: break")
-            self.steps(step.body)
+            self.walk(step.body)
 
     @step.register
     def _call(self, step: steps.Call) -> None:
@@ -310,7 +310,7 @@ class Walker:
             parameters, results = split(routine.params, routine.results)
             with self.block(f"def {name}({parameters}):"):
                 with self._frame(routine.body, routine.results):
-                    self.steps(routine.body)
+                    self.walk(routine.body)
                 self.line(f"return [{results}]")
         arguments, results = split(step.arguments, step.results)
         self.line(f"[{results}] = {name}({arguments})")

@@ -73,7 +73,8 @@ class Workspace:
         # What the program keeps here from call to call.
         self.constants: list[Any] | None = None
         self.derived: dict[int, Block] = {}
-        self.watched: list[Any] | None = None
+        self.is_prepared = False  # whether `derived` is up to date
+        self.steady: dict[int, tuple[Any, Any, int]] = {}  # a weight, its plain form, its address
 
     def queue(self, function: Callable[..., None], grid: Any, block: Any, given: Any) -> None:
         """Launch a kernel, sooner or later."""

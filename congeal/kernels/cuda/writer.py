@@ -26,7 +26,7 @@ _PACK_BYTES = 16
 class Rendered(NamedTuple):
     """A kernel's text, and how to run it.
 
-    `launch` takes the workspace, the loaded kernel, the operands' values, and the values of `sizes`.
+    `launch` takes the workspace, the loaded kernel, the operands' values, and those of `sizes`.
     """
 
     text: str
@@ -141,13 +141,7 @@ class Writer:
         """The sizes of a shape, with the last counted in packs."""
         sizes = [self.size(size) for size in shape]
         if width > 1:
-            last = shape[-1]
-            is_static = isinstance(last, int)
-            sizes[-1] = (
-                f"{-(-last // width)}LL"
-                if is_static
-                else f"(({sizes[-1]} + {width - 1}) / {width})"
-            )  # type: ignore[operator]
+            sizes[-1] = f"(({sizes[-1]} + {width - 1}) / {width})"
         return sizes
 
     def unravel(self, number: str, shape: Sizes, first_axis: int, width: int = 1) -> dict[int, str]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from congeal.runtime import dtypes, prims, tape
+from congeal.runtime import dtypes, gpu, prims, tape
 from congeal.runtime.creation import stack
 from congeal.runtime.errors import StagingError
 from congeal.runtime.ir import Block, Program, Value
@@ -82,7 +82,7 @@ class DifferentiableProgram:
         arrays = [x._data if x._base is None else x._read() for x in inputs]
         for position, x in enumerate(inputs):
             if x._root()._external:  # it could change before the backward, without notice
-                arrays[position] = arrays[position].copy()
+                arrays[position] = gpu.copy(arrays[position])
         results = self._forward(*arrays)
         outputs = [wrap(array) for array in results[: len(self._outputs)]]
         arrays += [results[position] for position in self._kept_results]
