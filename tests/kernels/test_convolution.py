@@ -1,11 +1,12 @@
 from dataclasses import replace
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
-from congeal.kernels.cpu import tiling
-from congeal.kernels.cpu.machine import current_machine
-from congeal.kernels.cpu.program import compile_for_cpu, plan_for_cpu
+from congeal.kernels.cpu import linker, tiling
+from congeal.kernels.cpu.machine import LEVELS, current_machine
+from congeal.kernels.cpu.program import compile_for_cpu, modules_of, plan_for_cpu, source_for_cpu
 from congeal.kernels.summary import summarize_plan
 from congeal.runtime import prims
 from congeal.runtime.interpreter import interpret
@@ -114,6 +115,19 @@ def test_what_is_extreme_or_zero_stays_in_its_own_windows(kernel, stride):
         assert (np.abs(got[finite] - expected[finite]) <= 4e-5 * bound[finite]).all()
 
 
+@pytest.mark.usefixtures("always_tiled")
+@pytest.mark.parametrize("level", ["avx512", "neon"])
+def test_layers_of_one_shape_share_their_code_on_other_cpus(level):
+    def layers(x, w):
+        return same(prims.tanh(same(x, w)), w) * 2
+
+    program = trace(layers, ("float32", (1, 20, 8, 8)), ("float32", (20, 20, 3, 3)))
+    sources = modules_of(program, LEVELS[level])
+    assert sum("define void @congeal_unit" in source for source in sources) == 1
+    assert all(linker.object_code(source, LEVELS[level], effort=2) for source in sources)
+    llvm.parse_assembly(source_for_cpu(program)).verify()
+
+
 def test_a_large_layer_is_tiled_and_needs_no_other_pass():
     def block(x, w):
         x = prims.transpose(x, perm=(0, 3, 1, 2))
@@ -129,7 +143,7 @@ def test_a_large_layer_is_tiled_and_needs_no_other_pass():
 
 @pytest.mark.parametrize("width", WIDTHS[:2], ids=str)
 @pytest.mark.parametrize("perm", [(0, 1, 2, 3), (0, 3, 1, 2)], ids=str)
-def test_pooling_reads_its_margins_in_place(perm, width):
+def test_pooling_with_margins(perm, width):
     def pools(x):
         x = prims.transpose(x, perm=perm)
         geometry = {"kernel": (3, 3), "stride": (2, 1), "dilation": (1, 1), "count": (9, 19)}
@@ -141,3 +155,60 @@ def test_pooling_reads_its_margins_in_place(perm, width):
 
     x = sample("float32", 2, 19, 19, 19)
     check(trace(pools, x), (x,), scale=1, machine=machine_with(*width))
+
+
+NARROW = [
+    # channels, filters, groups, kernel, stride
+    (20, 20, 20, (3, 3), (1, 1)),
+    (20, 20, 20, (5, 5), (2, 2)),
+    (8, 8, 2, (3, 2), (1, 3)),
+    (5, 10, 5, (1, 4), (1, 4)),
+    (20, 18, 2, (3, 3), (2, 2)),
+]
+
+
+@pytest.mark.parametrize("width", WIDTHS[:2], ids=str)
+@pytest.mark.parametrize("case", NARROW, ids=str)
+def test_groups_in_both_layouts(case, width):
+    channels, filters, groups, kernel, stride = case
+
+    def layers(first, last, w):
+        images = first, prims.transpose(last, perm=(0, 3, 1, 2))
+        return [convolve(framed(x * x, (1, 2), (2, 0)), w, stride, groups) for x in images]
+
+    shapes = ("n", channels, 6, 70), ("n", 6, 7, channels), (filters, channels // groups, *kernel)
+    specs, machine = [("float32", shape) for shape in shapes], machine_with(*width)
+    check_dynamic(layers, specs, [{"n": 0}, {"n": 2}], scale=2, machine=machine)
+
+
+def check_convolution(seed):
+    """A random convolution and its adjoint, in either layout."""
+    rng = np.random.default_rng(seed)
+    groups, channels, share = (int(rng.choice(n)) for n in ([1, 1, 3], [1, 2, 19], [1, 3, 18]))
+    kernel, stride, dilation, before, after = (
+        tuple(int(n) for n in rng.choice(sizes, 2))
+        for sizes in ([1, 2, 3, 3, 5], [1, 1, 1, 2], [1] * 5 + [2], [0, 1, 2], [0, 1])
+    )
+    shape = int(rng.choice([0, 1, 1, 2, 2, 3])), groups * channels, *rng.integers(9, 22, 2).tolist()
+    perm = [(0, 1, 2, 3), (0, 3, 1, 2)][rng.integers(2)]
+    area = tuple(map(sum, zip(shape[2:], before, after, strict=True)))
+    axes = zip(area, kernel, stride, dilation, strict=True)
+    count = tuple((n - (k - 1) * gap - 1) // step + 1 for n, k, step, gap in axes)
+
+    def there_and_back(x, w):
+        x = prims.transpose(x, perm=perm)
+        y = framed(x, before, after)
+        y = prims.conv2d(y, w, stride=stride, dilation=dilation, groups=groups, count=count)
+        back = prims.conv2d_input_gradient(y, w, stride, dilation, groups, area)
+        return [framed(x, before, after), y, back]
+
+    x = sample("float64", *shape).transpose(np.argsort(perm)).copy()
+    arrays = x, sample("float64", groups * share, channels, *kernel)
+    padded, y, back = check(trace(there_and_back, *arrays), arrays, scale=1)(*arrays)
+    assert np.sum(padded * back) == pytest.approx(np.sum(y * y))
+
+
+@pytest.mark.usefixtures("always_tiled")
+@pytest.mark.parametrize("seed", range(6))
+def test_random_convolutions(seed):
+    check_convolution(seed)

@@ -31,12 +31,14 @@ def fma(a: Value, b: Value | float, c: Value | float) -> Value:
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Estrin's scheme: neighbouring terms are paired, so that few steps wait for one another."""
-    terms = [x.like(coefficient) for coefficient in coefficients]
-    while len(terms) > 1:
-        pairs = [fma(high, x, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
-        terms, x = pairs + terms[2 * len(pairs) :], x * x
-    return terms[0]
+    """The lowest power comes first. Terms go in pairs, so that fewer steps wait for one another."""
+    square, total = x * x, None
+    for low in reversed(range(0, len(coefficients), 2)):
+        first, *second = coefficients[low : low + 2]
+        pair = fma(x, second[0], first) if second else x.like(first)
+        total = pair if total is None else fma(total, square, pair)
+    assert total is not None
+    return total
 
 
 def at_most(x: Value, limit: float) -> Value:

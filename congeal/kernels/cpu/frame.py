@@ -31,6 +31,12 @@ def store_operand(words: Value, position: int, operand: Operand, value: Value) -
     words.at(position).store(formats.to_memory(value, operand.dtype) if is_variable else value)  # type: ignore[union-attr]
 
 
+def site_with(f: Function, operands: Sequence[Operand]) -> Site:
+    """The start of a function whose first parameter points to these operands."""
+    values = {operand: load_operand(f.params[0], i, operand) for i, operand in enumerate(operands)}
+    return Site(f, values.__getitem__)
+
+
 def blocks(count: Any, size: Any) -> Any:
     """How many blocks of `size` cover `count`."""
     return (count + (size - 1)) // size
@@ -41,11 +47,11 @@ class KernelFrame:
 
     def __init__(self, kernel: Kernel, machine: Machine) -> None:
         self.module, self.machine = Module(), machine
+        self.shared: dict[str, str] = {}  # functions that other kernels call too, each in a module
         self._operands = kernel.signature[1]
 
     def _site(self, f: Function) -> Site:
-        values = {o: load_operand(f.params[0], i, o) for i, o in enumerate(self._operands)}
-        return Site(f, values.__getitem__)
+        return site_with(f, self._operands)
 
     @contextmanager
     def body(

@@ -51,7 +51,7 @@ def _applied(matrix: Sequence[Sequence[float]], values: Sequence[Value]) -> list
 
 def _powers(count: int, length: int) -> list[list[float]]:
     finite = [[point**power for power in range(length)] for point in _FINITE_POINTS[count - 1]]
-    return [*finite, [0] * (length - 1) + [1]]
+    return [*finite, [0.0] * (length - 1) + [1.0]]
 
 
 def _gains(count: int, taps: int) -> list[float]:

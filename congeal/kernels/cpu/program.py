@@ -53,30 +53,31 @@ os.register_at_fork(
 _kernels: dict[tuple[Machine, Any], int] = {}
 
 
-def render_kernel(kernel: Kernel, machine: Machine) -> str:
-    """The LLVM IR of one kernel."""
+def render_kernel(kernel: Kernel, machine: Machine) -> KernelFrame:
+    """The LLVM IR of one kernel, and of the functions that it shares with others."""
     frame = KernelFrame(kernel, machine)
     RENDERERS[type(kernel)](kernel, frame)
-    return str(frame.module)
+    return frame
 
 
 def modules_of(program: Program, machine: Machine) -> list[str]:
-    """The LLVM IR of the plan, and then of each distinct kernel in the order of its number."""
+    """The LLVM IR of the plan, of each distinct kernel by number, and of what they share."""
     with _lock:
         driver = Driver(lower_program(program, machine))
-        kernels = [render_kernel(kernel, machine) for _, kernel in driver.kernels.values()]
-        return [str(driver.module), *kernels]
+        frames = [render_kernel(kernel, machine) for _, kernel in driver.kernels.values()]
+        shared = {name: source for frame in frames for name, source in frame.shared.items()}
+        return [str(driver.module), *(str(frame.module) for frame in frames), *shared.values()]
 
 
 def source_for_cpu(program: Program) -> str:
     """All of a program's LLVM IR as one module, in which the kernels have their numbers."""
     plan, *kernels = modules_of(program, current_machine())
-    renamed = [
-        re.sub(r"@(kernel|body|turn)\b", rf"@\g<1>{n}", text) for n, text in enumerate(kernels)
-    ]
+    private = re.compile(r"@(kernel|body|turn|epilogue)\b")
+    renamed = [private.sub(rf"@\g<1>{n}", text) for n, text in enumerate(kernels)]
     lines = "\n".join([plan, *renamed]).splitlines()
     declarations = dict.fromkeys(line for line in lines if line.startswith("declare "))
-    return "\n".join([*(line for line in lines if line not in declarations), "", *declarations])
+    needed = (line for line in declarations if "@congeal_unit_" not in line)  # those are defined
+    return "\n".join([*(line for line in lines if line not in declarations), "", *needed])
 
 
 class _Table(np.ndarray):
@@ -113,7 +114,10 @@ def compile_plan(
         driver = Driver(plan)
         for key, (_, kernel) in driver.kernels.items():
             if (machine, key) not in _kernels:
-                source = render_kernel(kernel, machine)
+                frame = render_kernel(kernel, machine)
+                for name, source in frame.shared.items():
+                    linker.define(name, *linker.load(source, [name], machine, effort=2))
+                source = str(frame.module)
                 (_kernels[machine, key],) = linker.load(source, ["kernel"], machine, effort=2)
         repeats = any(isinstance(step, (While, Call)) for step in every_step(plan.steps))
         (main,) = linker.load(str(driver.module), ["main"], machine, effort=int(repeats))

@@ -6,16 +6,19 @@ all of it. So a tile that is not finite, or has a pixel far below the rest, is s
 
 from __future__ import annotations
 
+import hashlib
 import math
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import Any
 
 from congeal.kernels import expressions as ex
 from congeal.kernels.cpu import formats
-from congeal.kernels.cpu.builder import Int, Value
-from congeal.kernels.cpu.frame import KernelFrame, blocks
+from congeal.kernels.cpu.builder import Int, Module, Value
+from congeal.kernels.cpu.frame import KernelFrame, blocks, site_with, store_operand
 from congeal.kernels.cpu.interpolation import filter_spectrum, interpolated
+from congeal.kernels.cpu.machine import Machine
 from congeal.kernels.cpu.site import Site, first_lanes
 from congeal.kernels.cpu.spectra import corner_of, pixel_at
 from congeal.kernels.winograd import Winograd
@@ -24,6 +27,8 @@ from congeal.runtime.sizes import product
 _FAINT = 2.0**-8  # of a tile's total magnitude; a pixel below it for every filter is not trusted
 _LINE = 64  # bytes of a cache line
 _AHEAD = 1536  # bytes by which the spectra are fetched before they are used
+
+_units: dict[tuple[Machine, Any], tuple[str, str]] = {}  # the name and the IR of each
 
 
 def _prefetch(address: Value, byte: int, locality: int) -> None:
@@ -35,12 +40,14 @@ def _any(flags: Value) -> Value:
     return flags.f.call("i1", f"llvm.vector.reduce.or.{flags.suffix}", flags)
 
 
-class _Convolution:
-    def __init__(self, kernel: Winograd, frame: KernelFrame) -> None:
-        self.kernel, self.frame, self.tiles = kernel, frame, kernel.tiles
+class _Unit:
+    """Writes `void (operands, span, panel, epilogue, the epilogue's operands)`."""
+
+    def __init__(self, kernel: Winograd, machine: Machine, site: Site) -> None:
+        self.kernel, self.tiles, self.site, self.f = kernel, kernel.tiles, site, site.f
         self.problem, self.tiling = kernel.tiles.problem, kernel.tiles.tiling
         self.element = formats.register_type(self.problem.dtype)
-        self.lanes = frame.machine.lanes(self.problem.dtype)
+        self.lanes = machine.lanes(self.problem.dtype)
         self.count, self.taps = product(kernel.tiles.grid), math.prod(self.problem.taps)
         self.is_one_stretch = self.problem.depth <= self.tiling.stretch
         self.stretch = min(self.tiling.stretch, self.problem.depth)
@@ -50,37 +57,28 @@ class _Convolution:
     def write(self) -> None:
         kernel, tiling, depth, element = self.kernel, self.tiling, self.problem.depth, self.element
         sums_size = tiling.points * tiling.group * tiling.panel
-
-        def grid(site: Site) -> list[Int]:
-            spans = blocks(site.size(self.count), tiling.group * tiling.span)
-            return [spans, blocks(self.problem.filters, tiling.panel)]
-
-        work = self.count * tiling.points * depth * self.problem.filters
-        with self.frame.body(grid, work, per_cycle=self.lanes) as site:
-            f = self.f = site.f
-            site.hoist(kernel.exprs)
-            self.site, count = site, site.size(self.count)
-            self.evaluated = f.stack(element, tiling.points * self.pitch)
-            all_sums = f.stack(element, sums_size * (1 if self.is_one_stretch else tiling.span))
-            self.halfway = f.stack(element, tiling.points * tiling.panel)
-            self.results = f.stack(element, math.prod(tiling.tile) * tiling.panel)
-            with self.frame.units(site) as (span, panel):
-                start = site.size(kernel.right.offset) + panel * depth * self.taps * tiling.panel
-                self.filters = site.operand(kernel.right.buffer).at(start, element)
-                first = span * tiling.span
-                groups = f.smaller(blocks(count, tiling.group) - first, tiling.span)
-                with f.loop(0, depth, self.stretch) as channel:
-                    is_even = depth % self.stretch == 0
-                    length = self.stretch if is_even else f.smaller(depth - channel, self.stretch)
-                    self._evaluate_filters(channel, length)
-                    with f.loop(0, groups) as group:
-                        sums = all_sums.at(0 if self.is_one_stretch else group * sums_size, element)
-                        tile = (first + group) * tiling.group
-                        members = f.smaller(count - tile, tiling.group)
-                        self._multiply(first, group, members, channel, length, sums)
-                        with f.when(channel + self.stretch >= depth), f.loop(0, members) as member:
-                            own = sums.at(member * tiling.panel, element)
-                            self._finish(tile + member, panel * tiling.panel, own)
+        f, site, count = self.f, self.site, self.site.size(self.count)
+        span, panel = f.params[1:3]
+        self.evaluated = f.stack(element, tiling.points * self.pitch)
+        all_sums = f.stack(element, sums_size * (1 if self.is_one_stretch else tiling.span))
+        self.halfway = f.stack(element, tiling.points * tiling.panel)
+        self.results = f.stack(element, math.prod(tiling.tile) * tiling.panel)
+        start = site.size(kernel.right.offset) + panel * depth * self.taps * tiling.panel
+        self.filters = site.operand(kernel.right.buffer).at(start, element)
+        first = span * tiling.span
+        groups = f.smaller(blocks(count, tiling.group) - first, tiling.span)
+        with f.loop(0, depth, self.stretch) as channel:
+            is_even = depth % self.stretch == 0
+            length = self.stretch if is_even else f.smaller(depth - channel, self.stretch)
+            self._evaluate_filters(channel, length)
+            with f.loop(0, groups) as group:
+                sums = all_sums.at(0 if self.is_one_stretch else group * sums_size, element)
+                tile = (first + group) * tiling.group
+                members = f.smaller(count - tile, tiling.group)
+                self._multiply(first, group, members, channel, length, sums)
+                with f.when(channel + self.stretch >= depth), f.loop(0, members) as member:
+                    own = sums.at(member * tiling.panel, element)
+                    self._finish(tile + member, panel * tiling.panel, own)
 
     def _evaluate_filters(self, first: Int, length: Int) -> None:
         f, element, lanes, panel = self.f, self.element, self.lanes, self.tiling.panel
@@ -154,7 +152,7 @@ class _Convolution:
     def _finish(self, tile: Int, first_filter: Int, sums: Value) -> None:
         """Interpolate one tile's results, and run the epilogue on those that exist."""
         f, site, kernel, tiling = self.f, self.site, self.kernel, self.tiling
-        corner, panel = corner_of(site, self.tiles, tile), tiling.panel
+        corner = corner_of(site, self.tiles, tile)
         rows, columns = (
             side if isinstance(n, int) and n % side == 0 else f.smaller(site.size(n) - at, side)
             for n, at, side in zip(kernel.outer[1:3], corner[1:], tiling.tile, strict=True)
@@ -164,18 +162,10 @@ class _Convolution:
         with f.loop(0, rows) as row, f.loop(0, columns) as column:
             is_bright.value &= _any(f.intrinsic("fabs", self._result(row, column)) > faint)
         is_finite = ~_any(total.compare("uge", math.inf))
-        with f.when(~(is_finite & (is_bright.value | ~_any(total > 0)))):
-            with f.loop(0, rows) as row:
-                self._sum_plainly(corner, row)
-        left_over = self.problem.filters - first_filter
-        is_even = self.problem.filters % panel == 0
-        mask = None if is_even else first_lanes(f, f.smaller(left_over, panel), panel)
-        top = site.at({0: corner[0], 3: first_filter}, axis=3, lanes=panel, mask=mask)
-        top.hoist(kernel.exprs)
-        with f.loop(0, rows) as row, f.loop(0, columns) as column:
-            pixel = top.at({1: corner[1] + row, 2: corner[2] + column})
-            pixel.known[ex.make("accumulated", self.problem.dtype)] = self._result(row, column)
-            pixel.store(kernel.stores)
+        is_trusted = is_finite & (is_bright.value | ~_any(total > 0))
+        with f.when(~is_trusted), f.loop(0, rows) as row:
+            self._sum_plainly(corner, row)
+        f.call("void", f.params[3], f.params[4], self.results, *corner, first_filter, rows, columns)
 
     def _result(self, row: Int, column: Int) -> Value:
         place = (row * self.tiling.tile[1] + column) * self.tiling.panel
@@ -224,6 +214,47 @@ class _Convolution:
             self.results.store(total.value, (row * wide + column) * panel)
 
 
+def _write_epilogue(kernel: Winograd, module: Module) -> None:
+    """It stores the part of one tile that exists, for one panel of filters."""
+    f = module.function("epilogue", "void", "ptr", "ptr", *["i64"] * 6, internal=True)
+    _, results, number, top, left, first, rows, columns = f.params
+    problem, panel, wide = kernel.tiles.problem, kernel.panel, kernel.tiles.tiling.tile[1]
+    is_even = problem.filters % panel == 0
+    mask = None if is_even else first_lanes(f, f.smaller(problem.filters - first, panel), panel)
+    site = site_with(f, kernel.signature[1]).at(
+        {0: number, 3: first}, axis=3, lanes=panel, mask=mask
+    )
+    site.hoist(kernel.exprs)
+    with f.loop(0, rows) as row, f.loop(0, columns) as column:
+        pixel = site.at({1: top + row, 2: left + column})
+        total = results.load(
+            formats.register_type(problem.dtype), (row * wide + column) * panel, panel
+        )
+        pixel.known[ex.make("accumulated", problem.dtype)] = total
+        pixel.store(kernel.stores)
+
+
 def render_winograd(kernel: Winograd, frame: KernelFrame) -> None:
-    """Write the kernel into the frame."""
-    _Convolution(kernel, frame).write()
+    """Write the kernel into the frame. Layers that differ only in the epilogue share the rest."""
+    bare, machine = replace(kernel, stores=()), frame.machine
+    (key, operands), problem, tiling = bare.signature, kernel.tiles.problem, kernel.tiles.tiling
+    if (machine, key) not in _units:
+        f = Module().function("unit", "void", "ptr", "i64", "i64", "ptr", "ptr")
+        _Unit(bare, machine, site_with(f, operands)).write()
+        f.name = "congeal_unit_" + hashlib.sha256(f"{machine}{f}".encode()).hexdigest()[:24]
+        _units[machine, key] = f.name, str(f.module)
+    name, source = _units[machine, key]
+    frame.shared[name], count = source, product(kernel.tiles.grid)
+    _write_epilogue(kernel, frame.module)
+
+    def grid(site: Site) -> list[Int]:
+        spans = blocks(site.size(count), tiling.group * tiling.span)
+        return [spans, blocks(problem.filters, tiling.panel)]
+
+    work = count * tiling.points * problem.depth * problem.filters
+    with frame.body(grid, work, per_cycle=machine.lanes(problem.dtype)) as site:
+        f, words = site.f, site.f.stack("i64", len(operands))
+        for position, operand in enumerate(operands):
+            store_operand(words, position, operand, site.operand(operand))
+        with frame.units(site) as place:
+            f.call("void", name, words, *place, f.address_of("epilogue"), f.params[0])

@@ -1,20 +1,23 @@
-"""The rule for `conv2d`. Its result has the channels last in memory, where the next one wants them."""
+"""The rule for `conv2d`. Its result has the channels last in memory, as the next one wants."""
 
 from __future__ import annotations
 
+from typing import Any
+
 from congeal.kernels import expressions as ex
-from congeal.kernels.layouts import Lazy, memory_order
+from congeal.kernels.layouts import Lazy
 from congeal.kernels.loops import Factor, Store
 from congeal.kernels.lowering import conditions
 from congeal.kernels.lowering.context import Lowering, lowers
 from congeal.kernels.lowering.products import contract
-from congeal.kernels.lowering.windows import Framed, framed_input, sliding
+from congeal.kernels.lowering.windows import MAX_TAPS, Framed, framed_input, sliding, unrolled
 from congeal.kernels.winograd import Problem, Spectra, Tiles, Tiling, TilingTarget, Winograd
 from congeal.runtime import prims
 from congeal.runtime.dtypes import accumulator
 from congeal.runtime.sizes import Sizes, product
 
 _CHANNELS_LAST = [0, 2, 3, 1]
+_NARROW = 4  # filters in a group
 
 
 @lowers(prims.conv2d)
@@ -31,32 +34,52 @@ def _conv2d(
     tiling = None
     if can_tile and isinstance(lower.target, TilingTarget):
         tiling = lower.target.winograd_tiling(problem, x.shape[0], count)
+    geometry = stride, dilation, groups, count
+    is_narrow = groups > 1 and problem.filters <= _NARROW * groups
     if tiling:
         out = _by_tiles(lower, image, w, problem, tiling, count)
+    elif is_narrow and product(w.shape[1:]) in range(1, MAX_TAPS + 1):
+        out = _by_formula(lower, image, w, *geometry)
     else:
-        out = _by_product(lower, image, w, stride, dilation, groups, count)
+        out = _by_product(lower, image, w, *geometry)
     return out.restored(_CHANNELS_LAST).cast(dtype)
 
 
-def _by_product(
-    lower: Lowering,
-    image: Framed,
-    w: Lazy,
-    stride: Sizes,
-    dilation: Sizes,
-    groups: int,
-    count: Sizes,
-) -> Lazy:
-    """The filters are the columns."""
-    x, kernel = lower.stored(image.whole), w.shape[2:]
-    batch, channels, share = x.shape[0], w.shape[1], int(w.shape[0]) // groups  # type: ignore[arg-type]
-    patches = sliding(x, kernel, stride, dilation, count)
-    patches = patches.reshaped((batch, groups, 1, channels, *count, *kernel))
-    patches = patches.transposed([0, 4, 5, 1, 2, 3, 6, 7])
+def _terms(
+    x: Lazy, w: Lazy, stride: Sizes, dilation: Sizes, groups: int, count: Sizes
+) -> list[Lazy]:
+    """Both factors over [image, row, column, group, filter, channel, tap down, tap across]."""
+    share, (channels, *kernel) = int(w.shape[0]) // groups, w.shape[1:]  # type: ignore[arg-type]
+    patches = sliding(x, tuple(kernel), stride, dilation, count)
+    patches = patches.reshaped((x.shape[0], groups, 1, channels, *count, *kernel))
     filters = w.reshaped((1, 1, 1, groups, share, channels, *kernel))
-    order = [*range(5), *(5 + axis for axis in memory_order(patches.strides[5:]))]
+    return [patches.transposed([0, 4, 5, 1, 2, 3, 6, 7]), filters]
+
+
+def _by_product(lower: Lowering, image: Framed, w: Lazy, *geometry: Any) -> Lazy:
+    """The filters are the columns. Adjacent channels make the innermost sum a long one."""
+    patches, filters = _terms(image.stored(lower, _CHANNELS_LAST), w, *geometry)
+    order = [0, 1, 2, 3, 4, 6, 7, 5]
     out = contract(lower, patches.transposed(order), filters.transposed(order), 5)
-    return lower.reshaped(out, (batch, *count, w.shape[0]))
+    return lower.reshaped(out, (*out.shape[:3], w.shape[0]))
+
+
+def _by_formula(lower: Lowering, image: Framed, w: Lazy, *geometry: Any) -> Lazy:
+    """For groups too narrow to fill a vector: it runs across the groups, or else along a row."""
+    is_depthwise = w.shape[:2] == (image.inside.shape[1], 1)
+    is_last = is_depthwise and image.inside.preferred_order()[-1] == 1
+    x = image.stored(lower, _CHANNELS_LAST if is_last else [0, 1, 2, 3])
+    w = (
+        lower.copied(w.transposed([1, 2, 3, 0])).restored([1, 2, 3, 0])
+        if is_last
+        else lower.stored(w)
+    )
+    patches, filters = _terms(x, w, *geometry)
+    shape = (*patches.shape[:4], *filters.shape[4:])
+    sums = unrolled(Lazy(shape, ex.apply("multiply", patches.expr, filters.expr)), 3, "add")
+    assert sums is not None
+    order = [0, 1, 2, 3, 4] if is_last else [0, 3, 4, 1, 2]
+    return lower.copied(sums.transposed(order)).restored(order).reshaped((*shape[:3], w.shape[0]))
 
 
 def _phases(x: Lazy, stride: Sizes, area: Sizes) -> Lazy:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from congeal.kernels import expressions as ex
 from congeal.kernels.expressions import Expr
-from congeal.kernels.layouts import Lazy
+from congeal.kernels.layouts import Lazy, NotStrided
 from congeal.kernels.loops import Loops, Sort, Store
 from congeal.kernels.lowering import conditions
 from congeal.kernels.lowering.context import Lowering, is_scalar, lowers
+from congeal.kernels.lowering.windows import unrolled
 from congeal.runtime import prims
 from congeal.runtime.dtypes import FLOATS, accumulator, float64, int32, int64
 from congeal.runtime.sizes import product
@@ -27,6 +30,7 @@ _COMBINERS = {
     prims.cumprod: "multiply",
 }
 _LONG_ROW = 1 << 16  # from here on, a few rows are cut into pieces that threads can share
+_PIECES = 32
 
 
 def _per_row(
@@ -55,11 +59,30 @@ def reduce(lower: Lowering, x: Lazy, axes: Sequence[int], how: str) -> Lazy:
     if isinstance(x.size, int) and x.size >= _LONG_ROW and product(kept) in range(1, 4):
         axis = next(a for a in x.preferred_order() if a in axes and x.shape[a] != 1)
         length = int(x.shape[axis])  # type: ignore[arg-type]
-        if pieces := next((n for n in range(32, 1, -1) if length % n == 0), 0):
+        if pieces := next((n for n in range(_PIECES, 1, -1) if length % n == 0), 0):
             split = x.reshaped((*x.shape[:axis], pieces, length // pieces, *x.shape[axis + 1 :]))
             parts = reduce(lower, split, [a + (a >= axis) for a in axes], how)
             return reduce(lower, parts, [sum(a not in axes for a in range(axis))], how)
+    is_open_ended = not (isinstance(x.size, int) or kept or lower.repeats)
+    if is_open_ended and x.expr.dtype in FLOATS and x.expr.buffers:
+        with suppress(NotStrided):
+            return _in_pieces(lower, x.transposed(x.preferred_order()).reshaped((x.size,)), how)
+    return _rows(lower, x, axes, how)
+
+
+def _rows(lower: Lowering, x: Lazy, axes: Sequence[int], how: str) -> Lazy:
     return _per_row(lower, x, axes, lambda element, outer: _combined(how, element, outer))
+
+
+def _in_pieces(lower: Lowering, x: Lazy, how: str) -> Lazy:
+    """A vector of dynamic length as equal pieces, which are empty if it is short, and a rest."""
+    length, size = ex.index(x.size), partial(ex.constant, dtype=int64)
+    share = ex.apply("floor_divide", length, size(_PIECES))
+    each = lower.size(ex.apply("where", ex.apply("less", length, size(_LONG_ROW)), size(0), share))
+    pieces = x.sliced((0,), (_PIECES * each,), (1,)).reshaped((_PIECES, each))
+    rest = x.sliced((_PIECES * each,), (x.size - _PIECES * each,), (1,))
+    parts = (_rows(lower, row, [0], how) for row in (_rows(lower, pieces, [1], how), rest))
+    return Lazy((), ex.apply(how, *(part.expr for part in parts)))
 
 
 def _require_elements(lower: Lowering, x: Lazy, axes: Sequence[int]) -> None:
@@ -71,6 +94,10 @@ def _reduction(lower: Lowering, x: Lazy, axes: tuple[int, ...]) -> Lazy:
     primitive, dtype = lower.op.primitive, x.expr.dtype
     if primitive in (prims.reduce_max, prims.reduce_min):
         _require_elements(lower, x, axes)
+    source, rank = lower.op.inputs[0].producer, len(x.shape)
+    is_pool = source and source.primitive is prims.windows and axes == (rank - 2, rank - 1)
+    if is_pool and (pooled := unrolled(x.cast(accumulator(dtype)), 2, _COMBINERS[primitive])):
+        return lower.stored(pooled.cast(dtype))
     return reduce(lower, x.cast(accumulator(dtype)), axes, _COMBINERS[primitive]).cast(dtype)
 
 
@@ -119,6 +146,15 @@ def _sort_key(element: Expr) -> Expr:
     return ex.apply("where", ex.apply("equal", wide, wide), signed, top)
 
 
+def _wanted(lower: Lowering, axis: int) -> int | None:
+    """How much of the order is read, if its one reader takes a static part, as `topk` does."""
+    reader = lower.only_reader(lower.op.output)
+    if reader is None or reader.primitive is not prims.slice or reader.attrs["steps"][axis] != 1:
+        return None
+    end = reader.attrs["starts"][axis] + reader.attrs["sizes"][axis]
+    return end if isinstance(end, int) and end > 0 else None
+
+
 @lowers(prims.argsort)
 def _argsort(lower: Lowering, x: Lazy, axis: int, descending: bool) -> Lazy:
     order = _last(x, axis)
@@ -126,5 +162,6 @@ def _argsort(lower: Lowering, x: Lazy, axis: int, descending: bool) -> Lazy:
     key = _sort_key(rows.expr)
     keys = lower.copied(Lazy(rows.shape, ex.apply("bit_not", key) if descending else key))
     out, spare = lower.empty(int64, rows.shape), lower.buffer(int64, 3 * rows.size)
-    lower.launch(Sort(product(rows.shape[:-1]), rows.shape[-1], keys.buffer, out.buffer, spare))
+    count, wanted = product(rows.shape[:-1]), _wanted(lower, axis)
+    lower.launch(Sort(count, rows.shape[-1], keys.buffer, out.buffer, spare, wanted))
     return out.restored(order)

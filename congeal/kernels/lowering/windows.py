@@ -14,7 +14,9 @@ from congeal.kernels.lowering import conditions
 from congeal.kernels.lowering.context import Lowering, lowers
 from congeal.runtime import prims
 from congeal.runtime.dtypes import DType
-from congeal.runtime.sizes import Size, Sizes
+from congeal.runtime.sizes import Size, Sizes, product
+
+MAX_TAPS = 49
 
 
 class Framed(NamedTuple):
@@ -34,6 +36,37 @@ class Framed(NamedTuple):
     def whole(self) -> Lazy:
         others = (0,) * (len(self.inside.shape) - 2)
         return self.inside.padded(others + self.before, others + self.after, self.fill)
+
+    def stored(self, lower: Lowering, order: list[int]) -> Lazy:
+        """The whole as a view, with its axes in `order` in memory.
+
+        The inside is written by itself, so that it fuses with whatever computes it.
+        """
+        inside, rank = self.inside, len(order)
+        if all(size == 0 for size in self.before + self.after):
+            is_ready = inside.is_view and inside.strides[order[-1]] in (0, 1)
+            return inside if is_ready else lower.copied(inside.transposed(order)).restored(order)
+        shape = self.whole.shape
+        whole = lower.empty(inside.expr.dtype, tuple(shape[a] for a in order)).restored(order)
+
+        def write(corner: Sizes, part: Lazy) -> None:
+            target = whole.sliced((0,) * (rank - 2) + corner, part.shape, (1,) * rank)
+            lower.write(target.transposed(order), part.transposed(order))
+
+        write(self.before, inside)
+        (top, left), (bottom, right), (*others, height, width) = (
+            self.before,
+            self.after,
+            inside.shape,
+        )
+        for corner, area in (
+            ((0, 0), (top, shape[-1])),
+            ((top + height, 0), (bottom, shape[-1])),
+            ((top, 0), (height, left)),
+            ((top, left + width), (height, right)),
+        ):
+            write(corner, Lazy((*others, *area), self.fill))
+        return whole
 
     def cast(self, dtype: DType) -> Framed:
         fill = ex.constant(ex.number_in(self.fill), dtype)
@@ -67,4 +100,21 @@ def sliding(x: Lazy, kernel: Sizes, stride: Sizes, dilation: Sizes, count: Sizes
 def _windows(lower: Lowering, x: Lazy, **attrs: Sizes) -> Lazy:
     lower.require(conditions.windows_fit(x.shape[-2:], **attrs))
     image = framed_input(lower, x)
-    return sliding(image._replace(inside=lower.reusable(image.inside)).whole, **attrs)
+    if image.inside is x:
+        return sliding(lower.reusable(x), **attrs)
+    return sliding(image.stored(lower, image.inside.preferred_order()), **attrs)
+
+
+def unrolled(x: Lazy, count: int, how: str) -> Lazy | None:
+    """The last `count` axes combined in one formula, if they are small enough to need no loop."""
+    kept, window = x.shape[:-count], x.shape[-count:]
+    if not all(isinstance(n, int) for n in window) or product(window) not in range(1, MAX_TAPS + 1):
+        return None
+    terms = [
+        x.sliced((0,) * len(kept) + place, kept + (1,) * count, (1,) * len(x.shape)).expr
+        for place in np.ndindex(*window)  # type: ignore[arg-type]
+    ]
+    while len(terms) > 1:  # in pairs, so that few of them wait for one another
+        pairs = zip(terms[::2], terms[1::2], strict=False)
+        terms = [ex.apply(how, *pair) for pair in pairs] + terms[len(terms) // 2 * 2 :]
+    return Lazy(kept, terms[0])

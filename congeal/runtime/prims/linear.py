@@ -12,6 +12,7 @@ from congeal.runtime.ir import TensorType
 from congeal.runtime.primitive import Primitive
 from congeal.runtime.prims import layout
 from congeal.runtime.prims.broadcasting import align
+from congeal.runtime.prims.reductions import reduce_sum
 from congeal.runtime.prims.rules import (
     broadcast_sizes,
     check_sizes,
@@ -179,6 +180,17 @@ def conv2d_input_gradient(
     """Spread `g` back over an input of the size `area`; this is also transposed convolution."""
     (batch, _, rows, columns), (_, channels, *kernel) = g.sizes, w.sizes
     share = int(w.shape[0]) // groups
+    if stride == (1, 1) and all(type(size) is int and size > 0 for size in (rows, columns, *area)):
+        # This is a convolution too, by the filters turned about, and so has the fast kernels.
+        before = [(size - 1) * gap for size, gap in zip(kernel, dilation, strict=True)]
+        after = area[0] - rows, area[1] - columns
+        g = layout.pad(g, before=(0, 0, *before), after=(0, 0, *after), fill=0)
+        last = (0, 0, kernel[0] - 1, kernel[1] - 1)
+        w = layout.slice(w, starts=last, sizes=w.sizes, steps=(1, 1, -1, -1))
+        w = layout.reshape(w, shape=(groups, share, channels, *kernel))
+        w = layout.transpose(w, perm=(0, 2, 1, 3, 4))
+        w = layout.reshape(w, shape=(groups * channels, share, *kernel))
+        return conv2d(g, w, stride=stride, dilation=dilation, groups=groups, count=area)
     grouped = layout.reshape(w, shape=(groups, share, channels * kernel[0] * kernel[1]))
     g = layout.reshape(g, shape=(batch, groups, share, rows * columns))
     patches = matmul(swap_last(grouped), g)
@@ -190,6 +202,10 @@ def conv2d_input_gradient(
 def _filter_rule(
     g: Tensor, out: Tensor, x: Tensor, w: Tensor, groups: int, **sliding: Any
 ) -> Tensor:
+    if w.sizes[:2] == (groups, 1) and accumulator(w.dtype) == w.dtype:  # depthwise: no matrices
+        spread = layout.reshape(g, shape=(*g.sizes, 1, 1))
+        sums = reduce_sum(windows(x, kernel=w.sizes[2:], **sliding) * spread, axes=(0, 2, 3))
+        return layout.reshape(sums, shape=w.sizes)
     positions = g.sizes[0] * g.sizes[2] * g.sizes[3]
     patches = layout.transpose(windows(x, kernel=w.sizes[2:], **sliding), perm=(1, 4, 5, 0, 2, 3))
     patches = layout.reshape(patches, shape=(groups, product(w.sizes[1:]), positions))
@@ -199,7 +215,7 @@ def _filter_rule(
 
 
 # NCHW input and OIHW filters, without padding (`pad` comes first); `count` is the output's area.
-conv2d = Primitive(
+conv2d: Primitive = Primitive(
     "conv2d",
     infer=_conv2d_type,
     reference=_conv2d,

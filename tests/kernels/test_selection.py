@@ -1,0 +1,22 @@
+import numpy as np
+import pytest
+
+from congeal.runtime import prims
+from tests.kernels.comparing import check, check_static, sample, trace
+
+
+@pytest.mark.parametrize(("start", "size"), [(0, 1), (2, 5), (0, 70)])
+@pytest.mark.parametrize("descending", [False, True])
+def test_the_start_of_an_order(start, size, descending):
+    def top(x):
+        order = prims.argsort(x, axis=1, descending=descending)
+        return prims.slice(order, starts=(0, start), sizes=(3, size), steps=(1, 1))
+
+    rows = [np.round(sample("float32", 3, length) * 3) for length in (0, 4, 7, 300)]
+    rows[3][0, ::9], rows[3][1] = np.nan, np.arange(300)
+    check(trace(top, ("float32", (3, "n"))), *[(x,) for x in rows])
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float16", "float32", "float64"])
+def test_short_steps(dtype):
+    check_static(lambda x: [x[:, 1::step] for step in (2, 3, 4)], sample(dtype, 2, 302))
