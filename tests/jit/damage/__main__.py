@@ -1,4 +1,4 @@
-"""Damages saved files and reads them, each in a process of its own with limited memory and time.
+"""Damages saved files and reads them, in a child process with limited memory and time.
 
 python -m tests.jit.damage --count 10000
 """
@@ -16,30 +16,36 @@ from pathlib import Path
 
 import congeal as cg
 from tests.jit.damage.cases import MIX
-from tests.jit.golden import answers
 
 MEMORY_BYTES, CPU_SECONDS, WALL_SECONDS = 3 << 30, 20, 300
 
 
-def attempt(case, seed):
-    """What happened, or None if the case failed or took its process down."""
-    with tempfile.TemporaryDirectory() as folder:
-        report = Path(folder, "report")
+def work(seeds, report):
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+    for seed in seeds:
+        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)  # either signal ends the process
+        signal.alarm(WALL_SECONDS)
+        with tempfile.TemporaryDirectory() as folder:
+            print(MIX[seed % len(MIX)](random.Random(seed), Path(folder)), file=report, flush=True)
+
+
+def attempt(seeds):
+    """What happened in each case, up to the first that failed or took its process down."""
+    with tempfile.TemporaryFile("w+") as report:
         if not (child := os.fork()):
             try:
-                resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
-                resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
-                signal.alarm(WALL_SECONDS)
-                report.write_text(case(random.Random(seed), Path(folder)))
+                work(seeds, report)
             except BaseException:
                 traceback.print_exc(-4)
             finally:
                 os._exit(0)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        if status or not report.exists():
-            print(f"FAILED: {case.__name__} with --start {seed}, status {status}", flush=True)
-            return None
-        return report.read_text()
+        report.seek(0)
+        results = report.read().splitlines()
+    if len(results) < len(seeds):
+        print(f"FAILED with status {status}; repeat with --start {seeds[len(results)]}", flush=True)
+        results.append("FAILED")
+    return results
 
 
 def main():
@@ -48,11 +54,13 @@ def main():
     parser.add_argument("--count", type=int, default=1)
     options = parser.parse_args()
     cg.set_num_threads(1)
-    answers.outcome(cg.jit.load(answers.FOLDER / "casts"), answers.calls_of("casts")[0][1])  # warm
-    counts = collections.Counter()
-    for seed in range(options.start, options.start + options.count):
-        case = MIX[seed % len(MIX)]
-        counts[case.__name__, attempt(case, seed) or "FAILED"] += 1
+    counts, seeds = collections.Counter(), range(options.start, options.start + options.count)
+    while seeds:
+        results = attempt(seeds)
+        counts.update(
+            (MIX[seed % len(MIX)].__name__, x) for seed, x in zip(seeds, results, strict=False)
+        )
+        seeds = seeds[len(results) :]
     for (name, result), count in sorted(counts.items()):
         print(f"{count:6} {name}: {result}")
     sys.exit(any(result == "FAILED" for _, result in counts))
