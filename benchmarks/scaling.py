@@ -24,8 +24,8 @@ MIN_SHARE, MAX_DYNAMIC = 0.85, 1.15
 MARGIN = 1.5  # on what the arithmetic says, since the larger program has less help from the caches
 
 
-def interleaved(functions, args, seconds):
-    """Each function's median time. They take turns, so that noise falls on all of them."""
+def interleaved(functions, args, seconds, summary=median):
+    """Each function's time. They take turns, so that noise falls on all of them."""
     times, end = [[] for _ in functions], perf_counter() + seconds
     while perf_counter() < end or len(times[0]) < 3:
         for function, samples in zip(functions, times, strict=True):
@@ -33,14 +33,15 @@ def interleaved(functions, args, seconds):
             start = perf_counter()
             function(*args)
             samples.append(perf_counter() - start)
-    return [median(samples) for samples in times]
+    return [summary(samples) for samples in times]
 
 
 def products(seconds):
     limits, random = Limits(), Weights()
     for rows, depth, columns in PRODUCTS:
         args = impl.tensor(random.randn(rows, depth)), impl.tensor(random.randn(depth, columns))
-        (time,) = interleaved([paddle.jit.to_static(lambda a, b: a @ b)], args, seconds)
+        function = paddle.jit.to_static(lambda a, b: a @ b)
+        (time,) = interleaved([function], args, seconds, min)  # as the peak is the best trial's
         rate, peak = 2 * rows * depth * columns / time, limits.flops()
         text = f"{rate / 1e9:.0f} of {peak / 1e9:.0f} GFLOP/s, {rate / peak:.0%}"
         yield f"{rows} x {depth} x {columns}", text, rate >= MIN_SHARE * peak
