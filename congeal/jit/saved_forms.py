@@ -191,7 +191,10 @@ def _check_children(form: Form) -> None:
     else:
         _require(all(x.kind != "exit" for x in below), "can return or raise only at its root")
     if kind not in ("dict", "object", "choice"):
-        _require(all(x.same is not UNBOUND for x in below), "lacks a value")
+        # The values of a dict with staged keys are a list, in which some paths may leave a gap.
+        has_gaps = kind in ("list", "run")
+        parts = [x for x in (*children, form.element) if x] if has_gaps else below
+        _require(all(x.same is not UNBOUND for x in parts), "lacks a value")
     if any(x.kind == "run" for x in below):
         is_plain = kind in ("list", "tuple") and not hasattr(form.meta, "_fields")
         _require(is_plain and len(children) == 1, "has a run that is not all of a list")

@@ -77,7 +77,11 @@ class StaticFunction(Inlined):
                 if is_plain:
                     self.__call__ = entry.direct(self._dispatch)
                 return result
-        return self._search(args)
+        try:
+            return self._search(args)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
 
     def _search(self, arguments: tuple[Any, ...]) -> Any:
         self.__call__ = self._dispatch
@@ -259,14 +263,19 @@ def _signature(arguments: Sequence[Any], specs: dict[int, InputSpec]) -> list[In
 
 
 def trace_for_user(request: Request) -> Any:
-    """`trace`, whose errors show only the user's frames unless CONGEAL_TRACEBACK is `full`."""
+    """`trace`, whose errors show only the user's frames."""
     try:
         return trace(request)
     except Exception as error:
         vars(error).pop(RAISED_AT, None)
-        if os.environ.get("CONGEAL_TRACEBACK") != "full":
-            error.__traceback__ = _users_frames(error.__traceback__)
+        hide_own_frames(error)
         raise
+
+
+def hide_own_frames(error: BaseException) -> None:
+    """Take congeal's frames out of a traceback, unless CONGEAL_TRACEBACK is `full`."""
+    if os.environ.get("CONGEAL_TRACEBACK") != "full":
+        error.__traceback__ = _users_frames(error.__traceback__)
 
 
 def _users_frames(entry: TracebackType | None) -> TracebackType | None:

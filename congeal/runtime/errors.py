@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import linecache
 import os
 import sys
@@ -9,6 +10,7 @@ from types import FrameType
 from typing import NamedTuple
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_NOT_THE_USERS = PACKAGE_FOLDER, "<congeal", contextlib.__file__
 
 
 class Location(NamedTuple):
@@ -33,7 +35,7 @@ def user_location(layers: tuple[str, ...] = ()) -> Location | None:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         code = frame.f_code
-        if not code.co_filename.startswith((PACKAGE_FOLDER, "<congeal")):
+        if not code.co_filename.startswith(_NOT_THE_USERS):
             return Location(code.co_filename, frame.f_lineno, code.co_name, layers)
         frame = frame.f_back
     return None

@@ -102,9 +102,12 @@ class ConvertAccess(Converter):
         if home == "free":
             growing = ", True" if accessor == "growing" else ""
             return self.expr(f"_cg.free(lambda: X{growing})", node, X=node)
+        read = node
         if getattr(node, "may_be_unbound", False):
-            return self.expr("_cg.bound(X, NAME)", node, X=node, NAME=literal(node.id))
-        return node
+            read = self.expr("_cg.bound(X, NAME)", node, X=node, NAME=literal(node.id))
+        if getattr(node, "is_moved", False):
+            return self.expr("_cg.moved(VALUE, lambda: X)", node, VALUE=read, X=node.id)
+        return read
 
     def visit_Attribute(self, node: Node, accessor: str = "on") -> Node:
         if is_generated(node):

@@ -87,10 +87,19 @@ class Liveness:
                 return self.on_continue
             case gast.Return() | gast.Raise():
                 return _reads(node)
+            case gast.Expr(value=gast.Call(func=gast.Attribute(attr="append"), args=[item])):
+                self._mark_moves(node, item, live)
         return (live - _certainly_assigned(node)) | _reads(node)
 
     def _mark(self, node: Node, live: Names) -> None:
         node.dead = tuple(sorted((self.candidates & _assigned(node)) - live))
+
+    def _mark_moves(self, statement: Node, item: Node, live: Names) -> None:
+        """Set `is_moved` on a variable that is appended to a list, and never read again."""
+        words = [node.id for node in walk_scope(statement) if isinstance(node, gast.Name)]
+        for node in item.elts if isinstance(item, gast.Tuple) else [item]:
+            if isinstance(node, gast.Name):
+                node.is_moved = node.id in self.candidates - live and words.count(node.id) == 1
 
     def _loop(self, node: Node, after: Names) -> Names:
         is_for = isinstance(node, gast.For)

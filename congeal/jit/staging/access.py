@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from congeal.jit.staging import lists, tables
+from congeal.jit.staging.aliases import may_be
 from congeal.jit.staging.origins import extends_library, is_foreign, is_library, is_users
 from congeal.jit.staging.protocols import users_special
 from congeal.jit.staging.session import current
@@ -35,7 +36,7 @@ from congeal.jit.staging.values import (
     is_symbolic,
     range_length,
 )
-from congeal.nn import Layer
+from congeal.nn import Layer, LayerList
 from congeal.runtime import dtypes
 from congeal.runtime.creation import to_tensor
 from congeal.runtime.errors import StagingError
@@ -98,6 +99,19 @@ def free(variable: FunctionType, growing: bool = False) -> Any:
         "where it is not associated with a value in enclosing scope"
     )
     return present(_read(slot, growing), NameError, message)
+
+
+def moved(value: Any, variable: FunctionType) -> Any:
+    """The last read of a variable. A copy keeps the variable's next list apart from this one."""
+    session, slot = current(), _cell(variable)
+    if type(value) is not list or len(session.paths.levels) == 1 or slot.get() is not value:
+        return value
+    slot.set(UNBOUND)
+    is_seen = session.existing(session.aliases, on_this_path=True)
+    slot.set(value)
+    group = session.aliases.groups.get(id(value))
+    others = [x for x in group.members.values() if may_be(x, value)] if group else []
+    return value if any(map(is_seen, [value, *others])) else list(value)
 
 
 def assign(variable: FunctionType, value: Any) -> Any:
@@ -208,7 +222,8 @@ def has_attribute(owner: Any, name: str, /) -> Any:
     """`hasattr`."""
     if type(owner) is Choice:
         return owner.each(lambda value: has_attribute(value, name))
-    if not isinstance(owner, (type, Opaque, Number)):
+    has_own_attributes = hasattr(owner, "__dict__") or hasattr(type(owner), "__slots__")
+    if has_own_attributes and not isinstance(owner, (type, Opaque, Number)):
         value = _read(attribute_slot(owner, name))
         if is_optional(value):
             return tables.is_set(value)
@@ -333,7 +348,8 @@ def get_item(owner: Any, index: Any, /) -> Any:
         return lists.get(list(owner), index)
     if isinstance(owner, (list, tuple)):
         return lists.get(owner, index) if lists.is_staged_access(owner, index) else owner[index]
-    if is_staged(index) and isinstance(owner, (Layer, str)):
+    is_staged_part = isinstance(owner, LayerList) and lists.is_staged_access(owner, index)
+    if is_staged_part or (is_staged(index) and isinstance(owner, (Layer, str))):
         return lists.get(list(owner), index)
     return (
         session.callee(owner.__getitem__)(index) if hasattr(owner, "__getitem__") else owner[index]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from congeal.runtime.creation import to_variable
+from congeal.runtime.creation import as_argument
 from congeal.runtime.tensor import Tensor
 
 PLAIN = (type(None), bool, int, float, complex, str, bytes)
@@ -35,7 +35,7 @@ class Checks:
         self.namespace: dict[str, Any] = {
             "Tensor": Tensor,
             "ndarray": np.ndarray,
-            **{f.__name__: f for f in (to_variable, same_items, same_array)},
+            **{f.__name__: f for f in (as_argument, same_items, same_array)},
         }
         self._constants: dict[int, str] = {}
         self._serials = itertools.count()

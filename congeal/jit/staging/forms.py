@@ -14,7 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from congeal.jit.staging.structures import MUTABLE, SEQUENCES, Parts, take_apart, view_parts
+from congeal.jit.staging.structures import (
+    MUTABLE,
+    SEQUENCES,
+    Parts,
+    is_plain_instance,
+    take_apart,
+    view_parts,
+)
 from congeal.jit.staging.values import KEYS, UNBOUND, VALUES, Choice, Run, has_run
 from congeal.runtime import dtypes
 from congeal.runtime.errors import StagingError
@@ -199,10 +206,20 @@ class Snapshots:
         )
         if parts.kind == "tuple" and not stretches:
             key += (len(parts.children),)
-        children = list(map(self, parts.children))
+        is_packed = parts.kind in SEQUENCES and has_run(parts.children) and not self.by_identity
+        children = list(map(self._for_packing() if is_packed else self, parts.children))
+        if parts.kind == "exception":  # it cannot be made from a choice of arguments or of causes
+            key += (children[0].key, children[2].key)
         if parts.kind == "view":  # views of different bases are alternatives
             key += (children[0].key,)
         return Form(parts.kind, key, parts.meta, children, parts.keys)
+
+    def _for_packing(self) -> Snapshots:
+        """Objects that join a run are copied, or each pass of a loop would add an alternative."""
+        is_outside = self.session.guards.is_outside
+        return Snapshots(
+            lambda x: self.is_old(x) and (is_outside(x) or not is_plain_instance(x)), self.outer
+        )
 
     def _element(self, form: Form) -> Form:
         """A run's element, with a snapshot in place of each held object that is not an old one."""

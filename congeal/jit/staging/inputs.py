@@ -82,7 +82,7 @@ class Inputs:
         checks, name = self.checks, source.expression
         other = f"isinstance({name}, Tensor)"
         if source.is_argument:
-            other += f" or type({name}) is ndarray and ({name} := to_variable({name})) is not None"
+            other += f" or type({name}) is ndarray and ({name} := as_argument({name})) is not None"
         checks.require(f"type({name}) is Tensor or {other}", source.label)
         if tensor is not source.value:
             self.guards.outside[id(tensor)] = replace(source, value=tensor)
@@ -145,7 +145,7 @@ class Inputs:
         entry.real, entry.is_argument = tensor, source.is_argument
         entry.is_steady = not source.is_argument and not tensor._root()._external
         if entry.is_steady and tensor._base is None and not tensor._data.flags.c_contiguous:
-            tensor._data = tensor._data.copy()  # once, and not in every call
+            tensor._data = gpu.copy(tensor._data)  # once, and not in every call
         checks.require(
             f"{name}._data.dtype == {checks.constant(type.dtype)}", source.label, stable, True
         )

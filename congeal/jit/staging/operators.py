@@ -71,6 +71,8 @@ def augment(value: Any, name: str, other: Any) -> Any:
         return binary(value, name, other) if result is NotImplemented else result
     if name == "add" and hasattr(value, "extend"):
         session.callee(value.extend)(other)
+    elif name == "mul" and type(value) is list and is_staged(other):
+        access.set_item(value, slice(None), lists.repeat(value, other))
     elif name == "or" and type(value) is dict:
         session.callee(value.update)(other)
     elif isinstance(value, set) and isinstance(other, (set, frozenset)):

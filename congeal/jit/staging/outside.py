@@ -29,7 +29,7 @@ from congeal.jit.staging.slots import (
 )
 from congeal.jit.staging.structures import is_plain_instance
 from congeal.nn.parameter import Parameter
-from congeal.runtime.creation import to_variable
+from congeal.runtime.creation import as_argument
 from congeal.runtime.ir import Value
 from congeal.runtime.state import Watched, untraced
 from congeal.runtime.tensor import Tensor
@@ -157,7 +157,7 @@ class Outside(Machinery):
         checks, value, name, label = self.checks, source.value, source.expression, source.label
         if isinstance(value, Tensor) or (isinstance(value, np.ndarray) and source.is_argument):
             with untraced():  # or an array would become a constant of the program
-                tensor = to_variable(value)
+                tensor = as_argument(value)
             return self.inputs.admit(source, tensor)
         checks.require(f"type({name}) is {checks.constant(type(value))}", label)
         if isinstance(value, np.ndarray):

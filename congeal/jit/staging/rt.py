@@ -11,7 +11,7 @@ from typing import Any
 
 from congeal.jit.convert.expressions import OPERATORS
 from congeal.jit.staging import access, lists
-from congeal.jit.staging.access import Globals, assign, assign_global, bound, free
+from congeal.jit.staging.access import Globals, assign, assign_global, bound, free, moved
 from congeal.jit.staging.calls import call, run
 from congeal.jit.staging.frames import Branches, Frame
 from congeal.jit.staging.handlers import Context, Finally, Try, exception
@@ -55,6 +55,7 @@ __all__ = [
     "formatted",
     "free",
     "join_text",
+    "moved",
     "not_",
     "or_",
     "run",

@@ -239,8 +239,8 @@ class Session(Tracer):
         slot = self._progress.setdefault(id(item), ProgressSlot(item, Progress()))
         if (slot.get() == slot.name.actual) is not True:
             raise StagingError(
-                f"{slot} is advanced or changed under the control of a tensor",
-                "put its items in a list first, or use it only outside the branch or loop",
+                f"{slot} is advanced or changed under tensor control",
+                "use a list or a tensor in its place, or change it only outside the branch or loop",
             )
         slot.name.actual += 1
         self.paths.write(slot, slot.name.actual)

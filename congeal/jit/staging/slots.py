@@ -240,4 +240,4 @@ class ProgressSlot(Slot):
         self.name.on_this_path = value
 
     def __str__(self) -> str:
-        return f"a {type(self.owner).__name__}"
+        return f"this {type(self.owner).__name__}"

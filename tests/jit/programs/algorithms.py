@@ -40,8 +40,9 @@ def quicksort_in_place(x):
 def merge_sort(x):
     def sort(items):
         if len(items) < 2:
-            return list(items)
-        left, right = sort(items[: len(items) // 2]), sort(items[len(items) // 2 :])
+            return items
+        half = len(items) // 2
+        left, right = list(sort(items[:half])), list(sort(items[half:]))
         merged = []
         while left and right:
             merged.append((left if left[0] <= right[0] else right).pop(0))

@@ -26,7 +26,6 @@ from congeal.jit.staging.overloads.registry import (
     find,
     overloads,
 )
-from congeal.jit.staging.session import current
 from congeal.jit.staging.sets import in_any_order
 
 __all__ = ["Conditional", "find"]
