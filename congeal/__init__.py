@@ -69,10 +69,16 @@ __all__ += ["ParamAttr", "create_parameter"]
 __all__ += ["autograd", "enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
 __all__ += ["disable_static", "framework", "tensor"]
 __all__ += ["batch", "dataset", "enable_static", "utils"]
+__all__ += ["DataParallel", "distributed"]  # noqa: F405
 __all__ += ops.__all__
 
 
 def __getattr__(name: str) -> object:
-    if name != "bfloat16":  # which is loaded on first use
+    """These are loaded on first use."""
+    if name == "bfloat16":
+        return runtime.dtypes.bfloat16
+    if name not in ("distributed", "DataParallel"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return runtime.dtypes.bfloat16
+    import congeal.distributed as distributed
+
+    return distributed if name == "distributed" else distributed.DataParallel

@@ -158,9 +158,9 @@ class DistributedBatchSampler(BatchSampler):
     ) -> None:
         super().__init__(dataset, None, shuffle, batch_size, drop_last)
         if num_replicas is None:
-            num_replicas = _from_launcher("SIZE", 1)
+            num_replicas = from_launcher("SIZE", 1)
         self.nranks = positive("num_replicas", num_replicas)
-        self.local_rank = _from_launcher("RANK", 0) if rank is None else rank
+        self.local_rank = from_launcher("RANK", 0) if rank is None else rank
         if not 0 <= self.local_rank < self.nranks:
             raise ValueError(f"there is no rank {self.local_rank} among {self.nranks} processes")
         self.dataset, self.epoch = dataset, 0
@@ -183,6 +183,9 @@ class DistributedBatchSampler(BatchSampler):
         return self._batches_in(self.num_samples)
 
 
-def _from_launcher(what: str, default: int) -> int:
-    """The rank or the number of processes, as Open MPI or MPICH announces it."""
-    return int(os.environ.get(f"OMPI_COMM_WORLD_{what}", os.environ.get(f"PMI_{what}", default)))
+def from_launcher(what: str, default: int) -> int:
+    """The rank or the number of processes, as Open MPI, MPICH or `srun` announces it."""
+    names = [f"OMPI_COMM_WORLD_{what}", f"PMI_{what}"]
+    if "SLURM_STEP_NUM_TASKS" in os.environ:  # a batch script has a SLURM_PROCID too
+        names.append("SLURM_PROCID" if what == "RANK" else "SLURM_STEP_NUM_TASKS")
+    return int(next((os.environ[name] for name in names if name in os.environ), default))

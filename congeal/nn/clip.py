@@ -61,9 +61,13 @@ class _ClipNorm(_Clip):
         if not self.clip_norm >= 0:
             raise ValueError(f"clip_norm must be zero or more, not {clip_norm}")
 
+    def _completed(self, square: Tensor) -> Tensor:
+        """The square of the whole norm, from that of the gradients that this process holds."""
+        return square
+
     def _shrunk_together(self, grads: list[Tensor]) -> list[Tensor]:
         squares = (total(widened(grad) ** 2) for grad in grads)
-        norm = prims.sqrt(functools.reduce(operator.add, squares))
+        norm = prims.sqrt(self._completed(functools.reduce(operator.add, squares)))
         factor = prims.where(norm <= self.clip_norm, scalar(1, norm.dtype), self.clip_norm / norm)
         return [cast(widened(grad) * factor, grad.dtype) for grad in grads]
 

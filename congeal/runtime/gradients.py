@@ -9,6 +9,7 @@ import numpy as np
 from congeal.runtime import prims, tape, views
 from congeal.runtime.creation import cast, scalar
 from congeal.runtime.dtypes import FLOATS
+from congeal.runtime.hooks import Listener
 from congeal.runtime.modes import runs_at_once
 from congeal.runtime.placement import beside
 from congeal.runtime.reverse import traced
@@ -109,15 +110,34 @@ def run_backward(
     outputs: Sequence[Tensor], grads: Sequence[Tensor | None], retain_graph: bool
 ) -> None:
     """Add the gradient of the outputs to the `grad` of each leaf that they depend on."""
+    listeners: dict[Listener, list[Tensor]] = {}
+
+    def begin(leaves: list[Tensor]) -> list[Tensor]:
+        for leaf in leaves:
+            for listener in leaf._hooks.listeners() if leaf._hooks else ():
+                listeners.setdefault(listener, []).append(leaf)
+        for listener, reached in listeners.items():
+            listener.begin(reached)
+        return [leaf for reached in listeners.values() for leaf in reached]
+
+    def take(leaf: Tensor, grad: Tensor | None) -> None:
+        if grad is not None:
+            accumulate_grad(leaf, leaf._hooks.run(grad) if leaf._hooks else grad)
+        for listener in leaf._hooks.listeners() if leaf._hooks else ():
+            listener.arrived(leaf)
+
     with grad_mode(False):
         seeds = [seed_for(output, grad) for output, grad in zip(outputs, grads, strict=True)]
         if state.tracer is not None:
             found = traced.leaf_gradients(state.tracer, outputs, seeds, retain_graph)
             for leaf, gradient in found.items():
                 accumulate_grad(leaf, gradient.tensor, gradient.present)
-            return
-        for leaf, grad in tape.propagate(outputs, seeds, retain_graph).items():
-            accumulate_grad(leaf, leaf._hooks.run(grad) if leaf._hooks else grad)
+            begin([real for real, twin in state.tracer.twins.items() if twin in found])
+        else:
+            for leaf, grad in tape.propagate(outputs, seeds, retain_graph, begin, take).items():
+                take(leaf, grad)
+        for listener in sorted(listeners, key=lambda listener: listener.order):
+            listener.end()
 
 
 @method

@@ -61,6 +61,7 @@ class Tensor:
     _external = False  # the memory is shared with another library, so writes go through to it
     _is_pinned = False  # the memory is page-locked, and also `_external`
     _floats = False  # it moves to the device of the tensors that it meets; see `placement`
+    _is_released = False  # a sharded parameter: one element stands for all, and must stay one
     _base: Tensor | None = None
     _path: tuple[Step, ...] = ()
     _contiguous = True  # whether reshaping this view gives a view

@@ -12,6 +12,7 @@ import numpy as np
 from congeal.jit.entry import Runner
 from congeal.jit.spec import ArgumentError, InputSpec, match_specs
 from congeal.kernels.strategy import BuildStrategy, switches_of
+from congeal.nn.parameter import Parameter
 from congeal.runtime import gpu, ir
 from congeal.runtime.ir import ALL_ON, Switches, Value
 from congeal.runtime.placement import on_host
@@ -47,8 +48,10 @@ def as_program(given: Any) -> Program:
 
 
 def average_over_processes(gradient: Tensor) -> Tensor:
-    """The mean of a parameter's gradient over the processes. There is one, so it is its own."""
-    return gradient
+    """The mean of a parameter's gradient over the processes."""
+    from congeal.distributed.parallel import averaged
+
+    return averaged(gradient)
 
 
 class CompiledProgram:
@@ -60,17 +63,29 @@ class CompiledProgram:
         self._program = as_program(program_or_graph)
         self._switches = switches_of(build_strategy)
         self._combine: Combine | None = None
+        self._has_started = False
 
     def with_data_parallel(
         self, loss_name: str | None = None, build_strategy: BuildStrategy | None = None
     ) -> CompiledProgram:
-        """Average each parameter's gradient over the processes, before the optimizer sees it."""
+        """Average each parameter's gradient over the processes, before the optimizer sees it.
+
+        The first run gives every process the parameters of the first.
+        """
         if loss_name is not None:
             value_in(self._program._builder, loss_name, "the loss")
         if build_strategy is not None:
             self._switches = switches_of(build_strategy)
         self._combine = average_over_processes
         return self
+
+    def _start(self, scope: Scope) -> None:
+        if self._combine is not None and not self._has_started:
+            from congeal.distributed.parallel import start_alike
+
+            weights = self._program._builder.weights().items()
+            start_alike([scope._holder(name, x) for name, x in weights if isinstance(x, Parameter)])
+            self._has_started = True
 
 
 class _Plan:
@@ -194,6 +209,8 @@ class Executor:
                 scope._fill(name, tensor)
             if not (fetches or builder.root.ops):
                 return []
+            if isinstance(program, CompiledProgram):
+                program._start(scope)
             device = self.place if gpu.is_started else None
             outputs = _plan(static, fetches, program, device).run(feed, scope)
         return [on_host(x._data) for x in outputs] if return_numpy else outputs
