@@ -209,6 +209,6 @@ def check_convolution(seed):
 
 
 @pytest.mark.usefixtures("always_tiled")
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [*range(5), 11])
 def test_random_convolutions(seed):
     check_convolution(seed)

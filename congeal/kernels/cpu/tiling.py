@@ -59,7 +59,7 @@ def choose_tiling(machine: Machine, problem: Problem, batch: Size, count: Sizes)
     images, area = batch if isinstance(batch, int) else _TYPICAL_BATCH, [*map(estimate, count)]
     vectors = 2 * _blocks(problem.filters, 2 * lanes)
     plain = images * math.prod([*area, *problem.kernel]) * problem.channels * vectors
-    if plain < MIN_COST:
+    if plain <= MIN_COST:
         return None
     best, least = None, plain * MARGIN
     sides = (range(1, 2 if taps == 1 else MAX_POINTS + 2 - taps) for taps in problem.taps)
