@@ -144,7 +144,8 @@ class Inputs:
         entry = self._add(type, name, source.label, spec.name if spec else None)
         entry.real, entry.is_argument = tensor, source.is_argument
         entry.is_steady = not source.is_argument and not tensor._root()._external
-        if entry.is_steady and tensor._base is None and not tensor._data.flags.c_contiguous:
+        is_dense = tensor._data.flags.c_contiguous
+        if entry.is_steady and tensor._base is None and not (is_dense or tensor._is_released):
             tensor._data = gpu.copy(tensor._data)  # once, and not in every call
         checks.require(
             f"{name}._data.dtype == {checks.constant(type.dtype)}", source.label, stable, True
