@@ -92,3 +92,7 @@ def test_a_reduction_of_dynamic_length_in_pieces(primitive):
 
     sizes = [{"n": n} for n in (0, 1, 21_845, 21_846, 70_001)]
     check_dynamic(total, [("float32", ("n", 3))], sizes, scale=1)
+
+
+def test_rows_that_lie_whole_pages_apart():
+    check_static(prims.matmul, sample("float32", 775, 1024), sample("float32", 1024, 40), scale=2)

@@ -19,6 +19,7 @@ _SCRATCH_BYTES = 96 << 10
 _FEWEST_UNITS = 4  # the rows are cut finer to make this many
 _ENOUGH_UNITS = 8  # blocks grow wider only while this many are left for the threads
 _MIN_STRETCH = 128
+_PAGE_BYTES = 4096
 _FEW_COLUMNS = 128  # what a dynamic number of columns is taken for
 
 
@@ -52,6 +53,8 @@ class Blocking:
         self.tile_columns = kernel.panel * (max(panels, 1) if kernel.across is None else 1)
 
         tall = blocks(_least(self.rows), _MAX_BLOCK_ROWS)
+        if tall > 1 and kernel.across is None and self._rows_collide(kernel):
+            tall *= 2
         self.block_rows = _MAX_BLOCK_ROWS
         if isinstance(self.rows, int):
             self.block_rows = _whole_tiles(blocks(self.rows, tall))
@@ -59,6 +62,11 @@ class Blocking:
         self.block_columns = self._width(kernel.outer[-1], widest, self._batches * tall)
         wide = blocks(estimate(kernel.outer[-1]), self.block_columns)
         self._fewest_tall = blocks(_FEWEST_UNITS, self._batches * wide)
+
+    def _rows_collide(self, kernel: Product) -> bool:
+        """Rows that lie whole pages apart compete for a few sets of the cache, so fewer fit."""
+        pitch = kernel.left.outer[self.row_axes[-1]] * kernel.left.buffer.dtype.itemsize
+        return isinstance(pitch, int) and pitch % _PAGE_BYTES == 0
 
     def _width(self, columns: Size, widest: int, others: int) -> int:
         """A wide block reads its left side less often, and its epilogue runs along memory."""
