@@ -85,7 +85,7 @@ class ConcreteProgram:
         return Reason(self._number, miss.label, self._guards.readable(miss.condition))
 
     def kernel_source(self, target: str) -> str:
-        """The generated code: LLVM IR for "cpu"."""
+        """The generated code: LLVM IR for "cpu", or one CUDA C file for "cuda"."""
         return kernels.kernel_source(self.main_program, target)
 
     def __repr__(self) -> str:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from congeal.jit.entry_source import direct_source, guarded_source, result_source, stable_source
 from congeal.jit.staging.checks import Miss
 from congeal.jit.staging.signals import Exit
 from congeal.jit.staging.transport import Rebuilder
-from congeal.jit.tracing import RETURNED, Trace, held_objects
+from congeal.jit.tracing import RETURNED, Trace
 from congeal.kernels import Executable, compile_program
 from congeal.runtime import tape, views
 from congeal.runtime.errors import locate
 from congeal.runtime.ir import Program
+from congeal.runtime.places import Place
 from congeal.runtime.reverse.compiled import DifferentiableProgram
 from congeal.runtime.state import grad_mode, state, structure
 from congeal.runtime.tensor import Tensor, wrap
@@ -24,24 +26,29 @@ class Runner:
     """Runs a program on tensors, on the tape if gradients can flow. It compiles on first use."""
 
     def __init__(
-        self, program: Program, backend: str, wanted: Sequence[int], tracked: Sequence[int]
+        self,
+        program: Program,
+        backend: str,
+        wanted: Sequence[int],
+        tracked: Sequence[int],
+        device: Place | None = None,
     ) -> None:
-        self.program, self.backend = program, backend
+        self.program, self.backend, self.device = program, backend, device
         self.wanted, self.tracked = wanted, tracked
         self.is_differentiable = bool(wanted and tracked)
 
     @functools.cached_property
     def executable(self) -> Executable:
-        return compile_program(self.program, self.backend)
+        return compile_program(self.program, self.backend, self.device)
 
     @functools.cached_property
     def _on_tape(self) -> DifferentiableProgram:
-        backend = self.backend
+        options, switches = (self.backend, self.device), self.program.switches
         return DifferentiableProgram(
             self.program,
             self.wanted,
             self.tracked,
-            lambda program: compile_program(program, backend).run,
+            lambda program: compile_program(replace(program, switches=switches), *options).run,
         )
 
     @property
@@ -97,9 +104,9 @@ class Entry:
         ]
         tracked = [at for at, want in enumerate(wants) if want and at not in self.released]
         wanted = [at for at, entry in enumerate(trace.inputs) if entry.wants_gradient]
-        self.runner = Runner(program, backend, wanted, tracked)
+        self.runner = Runner(program, backend, wanted, tracked, guards.inputs.guard_devices())
 
-        held = [*held_objects(trace.form), *(slot.owner for slot in trace.slots)]
+        held = [*trace.form.held_objects(), *(slot.owner for slot in trace.slots)]
         self.objects = list({id(x): x for x in held if id(x) in guards.outside}.values())
         self.slots = [(type(slot), slot.owner, slot.name) for slot in trace.slots]
         objects = [guards.outside[id(x)].expression for x in self.objects]

@@ -127,7 +127,7 @@ def with_examples(value: Any, specs: dict[int, InputSpec]) -> Any:
             return spec
         shape = [1 if size == -1 else size for size in spec.shape]
         tensor = wrap(np.broadcast_to(np.zeros((), spec.dtype), shape))
-        specs[id(tensor)] = spec
+        specs[id(tensor)], tensor._floats = spec, True
         return tensor
 
     return map_nested(example, value)

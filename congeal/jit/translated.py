@@ -21,7 +21,7 @@ from congeal.jit.staging.values import Choice
 from congeal.nn import Layer
 from congeal.nn.parameter import Parameter
 from congeal.runtime import gpu, views
-from congeal.runtime.creation import as_tensor, to_variable
+from congeal.runtime.creation import as_argument, as_tensor
 from congeal.runtime.inlining import inline
 from congeal.runtime.ir import Value
 from congeal.runtime.modes import in_static_mode
@@ -197,7 +197,7 @@ class LoadedMethod:
         ):
             if state.tracer is None:
                 match_specs(spec, value, argument.name, {}, sizes)
-            inputs[at] = as_tensor(value) if in_static_mode() else to_variable(value)
+            inputs[at] = as_tensor(value) if in_static_mode() else as_argument(value)
         return inputs
 
     def _runner(self, inputs: list[Tensor]) -> Runner:

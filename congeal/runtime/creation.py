@@ -10,8 +10,8 @@ import numpy as np
 from congeal.runtime import dtypes, gpu, prims
 from congeal.runtime.dtypes import DType
 from congeal.runtime.errors import StagingError
-from congeal.runtime.modes import in_static_mode
 from congeal.runtime.memory import aligned_copy
+from congeal.runtime.modes import in_static_mode
 from congeal.runtime.numbers import Number, arithmetic, kind_of, require
 from congeal.runtime.placement import placed
 from congeal.runtime.places import CPU, as_place
@@ -152,6 +152,15 @@ def shared_with(array: Any) -> Tensor:
     """A tensor over an array that another library may change."""
     tensor = wrap(array)
     tensor._external = True
+    return tensor
+
+
+def as_argument(value: Any) -> Tensor:
+    """A tensor for a program. An ndarray goes with any device, and writes to it reach it."""
+    if not isinstance(value, np.ndarray) or state.tracer is not None:
+        return to_variable(value)
+    tensor = shared_with(value.view(np.ndarray)) if can_share(value) else _build(value, None)
+    tensor._floats = True
     return tensor
 
 

@@ -13,12 +13,14 @@ import numpy as np
 
 from congeal.runtime import dtypes, prims
 from congeal.runtime.errors import StagingError
+from congeal.runtime.ir import Value
 from congeal.runtime.messages import Failure, Field, Template
 from congeal.runtime.sizes import Poly, Size, divide_exactly, never_negative
 from congeal.runtime.state import active_tracer
 from congeal.runtime.tensor import Tensor
 
 _INT64_MIN = -(2**63)
+_TOO_WIDE = "an integer in compiled code does not fit 64 bits"
 
 
 class Number:
@@ -133,7 +135,7 @@ def number_from(tensor: Tensor) -> Any:
     """The one element of a tensor as a Python number, staged while tracing."""
     count = tensor.size
     require(count == 1, ValueError, "a tensor of {} elements is not one number", count)
-    if type(tensor._local()._data) is np.ndarray:
+    if type(tensor._local()._data) is not Value:
         return dtypes.python_type(tensor.dtype)(tensor._read().item())
     kind = dtypes.python_type(tensor.dtype)
     scalar = prims.detach(tensor) if kind is float else tensor
@@ -169,6 +171,14 @@ def require(holds: Any, error: type[Exception], message: str, *values: Any) -> N
     active_tracer().require(scalar_tensor(holds, bool), failure, staged)
 
 
+def _limit(holds: Any, error: type[Exception], message: str) -> None:
+    """As `require`, for what Python itself can do, and a handler must therefore not hide."""
+    if holds is not True:
+        tracer, failure = active_tracer(), Failure(error, (Template((message,)),))
+        flag = holds if isinstance(holds, Tensor) else scalar_tensor(holds, bool)
+        tracer.emit(prims.check, tracer.value_of(flag), failure=failure)
+
+
 def _text_parts(value: Any, staged: list[Tensor]) -> list[str | Field]:
     if isinstance(value, (list, tuple)):
         items = [part for item in value for part in (", ", *_text_parts(item, staged))]
@@ -189,12 +199,8 @@ def convert(value: Any, kind: type) -> Any:
         return value != 0
     if kind is int and value.kind is float:
         require(value == value, ValueError, "cannot convert float NaN to integer")
-        require(
-            abs(value) < 2.0**63,
-            OverflowError,
-            "cannot convert float {} to a 64-bit integer",
-            value,
-        )
+        require(abs(value) < np.inf, OverflowError, "cannot convert float infinity to integer")
+        _limit(abs(value) < 2.0**63, OverflowError, _TOO_WIDE)
     return Number(kind, scalar_tensor(value, kind))
 
 
@@ -260,7 +266,7 @@ def arithmetic(name: str, a: Any, b: Any) -> Any:
     x, y = scalar_tensor(a, kind), scalar_tensor(b, kind)
     result = _ARITHMETIC[name](x, y)
     if kind is int and (fits := _fits(name, x, y, result)) is not None:
-        require(fits, OverflowError, "an integer in compiled code does not fit 64 bits")
+        _limit(fits, OverflowError, _TOO_WIDE)
     if kind is float and name == "pow":
         overflowed = (abs(result) == np.inf) & (abs(x) < np.inf) & (abs(y) < np.inf)
         require(~overflowed, OverflowError, "the result of a power is too large")
@@ -311,12 +317,12 @@ def _check_operands(name: str, a: Any, b: Any, kind: type) -> None:
     elif name.endswith("shift"):
         require(b >= 0, ValueError, "negative shift count")
     elif name == "pow" and kind is int:
-        require(b >= 0, ValueError, "a negative power of an int is a float; write `float(x) ** y`")
+        _limit(b >= 0, ValueError, "a negative power of an int is a float; write `float(x) ** y`")
     elif name == "pow":
         is_pole = (a == 0) & (b < 0) & (b > -np.inf)
         require(is_pole ^ True, ZeroDivisionError, "0.0 cannot be raised to a negative power")
         is_complex = (a < 0) & (a > -np.inf) & (b % 1 > 0)
-        require(is_complex ^ True, ValueError, "the result of this power is complex")
+        _limit(is_complex ^ True, ValueError, "the result of this power is complex")
 
 
 def _fits(name: str, x: Tensor, y: Tensor, result: Tensor) -> Tensor | None:

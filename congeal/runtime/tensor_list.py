@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from congeal.runtime import dtypes, prims
-from congeal.runtime.creation import stack, to_tensor
+from congeal.runtime.creation import as_tensor, stack
 from congeal.runtime.numbers import as_size, number_from
 from congeal.runtime.sizes import Size, Sizes, product
 from congeal.runtime.tensor import Tensor
@@ -140,6 +140,6 @@ def chain(a: TensorList, b: TensorList) -> TensorList:
             return EvenList(_joined(a.data, b.data))
     pattern = common_pattern(a.pattern, b.pattern)
     first, second = a.ragged(pattern), b.ragged(pattern)
-    shift = to_tensor([first.flat.shape[0], *[0] * len(pattern)], dtypes.int64)
+    shift = as_tensor([first.flat.shape[0], *[0] * len(pattern)], dtypes.int64)
     table = _joined(first.table, second.table + shift)
     return RaggedList(_joined(first.flat, second.flat), table, pattern)

@@ -142,7 +142,7 @@ def write(base: Tensor, path: tuple[Step, ...], value: Tensor, tracked: bool = T
 
 def store(base: Tensor, data: Any) -> None:
     """Replace the value of a tensor that is no view, leaving its gradient state alone."""
-    if gpu.is_started and not base._floats and state.tracer is None:
+    if gpu.is_started and (base._external or not base._floats) and state.tracer is None:
         data = array_on(data, device_of(base._data))
     if base._external:
         (gpu.write if gpu.is_array(data) else np.copyto)(base._data, data)

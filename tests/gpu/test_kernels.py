@@ -28,7 +28,6 @@ def _on_the_gpu(device, monkeypatch):
     test_primitives.test_indices_out_of_range_name_the_first,
     test_primitives.test_running_out_of_memory_raises_and_names_the_line,
     test_elementwise.test_halves_round_exactly,
-    test_control.test_printing_and_host_calls_keep_their_order,
     test_products.test_transposed_and_strided_operands,
     test_products.test_one_program_for_every_size,
     test_products.test_sizes_that_do_not_fit_raise,

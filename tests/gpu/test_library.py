@@ -13,30 +13,33 @@ from tests.jit.corpus import test_corpus
 from tests.nn import table as layer_table
 from tests.nn import test_table as layer_tests
 from tests.ops import test_table
-from tests.ops.rows import ORDINARY, assert_matches
+from tests.ops.rows import FILLED, ORDINARY, assert_matches
 from tests.ops.table import ROWS
 
+by_row = pytest.mark.parametrize("row", sampled(ROWS, 16), ids=lambda row: row.label)
 
-@pytest.mark.parametrize("row", sampled(ROWS, 12), ids=lambda row: row.label)
-def test_operators_follow_their_inputs(row, device):
+
+@by_row
+def test_eager_operators_follow_their_inputs(row, device):
     """The CPU is the current device, so whatever an operator makes for itself has to move."""
     arrays = row.arrays(ORDINARY if ORDINARY in row.bindings else row.bindings[0], "float64")
-    results = row.results([cg.to_tensor(x, place=device) for x in arrays])
-    assert_matches(row, [x.numpy() for x in results], arrays, "float64")
+    tensors = [cg.to_tensor(x, place=device) for x in arrays]
+    assert_matches(row, [x.numpy() for x in row.results(tensors)], arrays, "float64")
     if test_table.is_smooth(row):
-        tensors = [cg.to_tensor(x, place=device) for x in arrays]
-        for x in tensors:
-            x.stop_gradient = not x.is_floating_point()
-        for y in row.results(tensors):
-            if not y.stop_gradient:
-                assert y.place == device
-                y.sum().backward(retain_graph=True)
-        assert all(x.grad is None or x.grad.place == device for x in tensors)
+        cg.set_device(device)
+        found = test_table.gradients(row, tensors)
+        assert {x.place for x in found} == {device}
+        test_table.assert_gradients_match(row, [x.numpy() for x in found], arrays)
 
 
-@borrowed(test_table.test_eager_values, test_table.test_eager_gradients, every=100)
-def test_eager_operators(test, request, on_gpu):
-    test(request)
+@by_row
+def test_eager_operators_at_the_edges(row, on_gpu):
+    """Each new pattern of sizes is compiled, so this takes only a few of the table's trials."""
+    for dtype, trial in ("float32", -1), ("float32", len(FILLED)), ("bfloat16", 0), ("int32", 0):
+        if test_table.takes(row, dtype):
+            (arrays,) = list(test_table.trials([row], dtype))[trial]
+            results = row.results([cg.to_tensor(x) for x in arrays])
+            assert_matches(row, [x.numpy() for x in results], arrays, dtype)
 
 
 @functools.cache

@@ -79,6 +79,15 @@ def test_the_device_is_guarded(device):
         model(cg.ones([1, 2]))
 
 
+def test_a_write_to_an_array_argument_comes_back(device):
+    @cg.jit.to_static
+    def add_to(array, x):
+        array[0] += x.sum()
+
+    add_to(array := np.zeros(2, "float32"), cg.ones([3], device=device))
+    assert array.tolist() == [3, 0]
+
+
 def test_a_program_from_before_the_gpu_started_does_not_take_its_tensors(device, monkeypatch):
     double = cg.jit.to_static(lambda x: x * 2)
     monkeypatch.setattr("congeal.runtime.gpu.is_started", False)
