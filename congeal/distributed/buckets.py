@@ -47,12 +47,10 @@ def columns(whole: Tensor, widths: Sequence[int]) -> list[Tensor]:
 
 def broadcast_from_first(members: ProcessGroup, tensors: Sequence[Tensor], limit: float) -> None:
     """Give every rank the values of the first, or raise if their types differ."""
-    members.agree("the number of parameters and buffers", str(len(tensors)))
+    members.agree("the parameters and buffers", *(f"{x.dtype}{x.shape}" for x in tensors))
     if members.size == 1:
         return
     with grad_mode(False):
-        for position, x in enumerate(tensors):
-            members.agree(f"parameter or buffer {position}", f"{x.dtype}{x.shape}")
         for bucket in in_buckets(tensors, limit):
             whole = calls.copied_from(members, prims.concat(*map(flat, bucket), axis=0), 0).run()
             for x, part in zip(bucket, columns(whole, [x.size for x in bucket]), strict=True):

@@ -146,7 +146,7 @@ class Task:
     ) -> None:
         self._finish, self._is_ready, self._target = finish, is_ready, target
         self._block = None if state.tracer is None else state.tracer.blocks[-1]
-        if finish is not None:
+        if target is not None:
             _unfinished.append(self)
 
     def wait(self) -> bool:
@@ -158,7 +158,8 @@ class Task:
                     "began it"
                 )
             finish, self._finish = self._finish, None
-            _unfinished.remove(self)
+            if self._target is not None:
+                _unfinished.remove(self)
             finish()
         return True
 

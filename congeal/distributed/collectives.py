@@ -295,7 +295,7 @@ def send(
         calls.host_call("send", (lambda x: begin(x).result()) if blocks else begin, [tensor])
         return _skipped(blocks)
     pending = begin(calls.array_of(tensor))
-    return pending.result() if blocks else Task(pending.result, pending.is_done, tensor)
+    return pending.result() if blocks else Task(pending.result, pending.is_done)
 
 
 def recv(

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import atexit
+import ctypes
 import functools
 import importlib
 import itertools
 import operator
 import os
+import signal
 import sys
 import time
 from collections.abc import Iterable
@@ -93,6 +95,11 @@ def _end_job_on_error(everyone: Any) -> None:
             everyone.Abort(1)
 
     sys.excepthook = abort
+    # When a rank is killed, `mpiexec.gforker` sends the others SIGQUIT, and reports success unless
+    # one exits with a status. A handler in Python would not run while its rank waits in MPI.
+    if hasattr(signal, "SIGQUIT") and signal.getsignal(signal.SIGQUIT) == signal.SIG_DFL:
+        libc = ctypes.CDLL(None)
+        libc.signal(signal.SIGQUIT, libc._exit)
 
 
 def _share_cores(on_this_host: Any) -> None:

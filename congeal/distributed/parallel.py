@@ -14,7 +14,7 @@ from congeal.nn.watching import refuse_in_trace
 from congeal.runtime import dtypes, gradients, prims, views
 from congeal.runtime.hooks import Listener
 from congeal.runtime.modes import in_static_mode
-from congeal.runtime.state import Watched, grad_mode
+from congeal.runtime.state import Watched, grad_mode, state
 from congeal.runtime.tensor import Tensor, wrap
 
 
@@ -38,24 +38,41 @@ class Reducer(Listener, Watched):
 
     def begin(self, leaves: Sequence[Tensor]) -> None:
         self._watch()
-        trainable = [x for x in self.parameters if not x.stop_gradient] if self.is_on else []
-        self.progress.waiting = buckets.in_buckets(trainable, self.limit)
-        self.progress.expected, self.progress.begun = set(map(id, leaves)), []
+        progress = self.progress
+        if state.tracer is None:
+            if progress.expected is not None:  # this pass is inside another, or after a failed one
+                self._start_those_ready(set())
+                for _, pending in progress.begun:
+                    pending.result()
+            progress.waiting, progress.begun = self._buckets(), []
+            progress.expected = set(map(id, leaves))
 
     def arrived(self, leaf: Tensor) -> None:
-        progress = self.progress
-        progress.expected.discard(id(leaf))
-        while progress.waiting and progress.expected.isdisjoint(map(id, progress.waiting[0])):
-            bucket = progress.waiting.pop(0)
-            progress.begun.append((bucket, self.call_for(bucket).start(blocks=False)))
+        if (expected := self.progress.expected) is not None:
+            expected.discard(id(leaf))
+            self._start_those_ready(expected)
 
     def end(self) -> None:
-        waiting, begun = self.progress.waiting, self.progress.begun
-        self.progress.waiting, self.progress.begun = [], []
-        for bucket, pending in begun:
-            self.unpack(bucket, wrap(pending.result()))
-        for bucket in waiting:
-            self.unpack(bucket, self.call_for(bucket).run(blocks=False))
+        progress = self.progress
+        if state.tracer is None and progress.expected is not None:
+            self._start_those_ready(set())
+            begun, progress.begun, progress.expected = progress.begun, [], None
+            for bucket, pending in begun:
+                self.unpack(bucket, wrap(pending.result()))
+        else:  # a trace, or a pass whose early buckets a pass inside it has thrown away
+            for bucket in self._buckets():
+                self.unpack(bucket, self.call_for(bucket).run(blocks=False))
+
+    def _buckets(self) -> list[list[Tensor]]:
+        trainable = [x for x in self.parameters if not x.stop_gradient] if self.is_on else []
+        return buckets.in_buckets(trainable, self.limit)
+
+    def _start_those_ready(self, expected: set[int]) -> None:
+        """Always in order, which is how the ranks' buckets find each other."""
+        progress = self.progress
+        while progress.waiting and expected.isdisjoint(map(id, progress.waiting[0])):
+            bucket = progress.waiting.pop(0)
+            progress.begun.append((bucket, self.call_for(bucket).start(blocks=False)))
 
     def call_for(self, bucket: list[Tensor]) -> calls.Call:
         """The collective for a bucket: its gradients, and then a flag for each."""
@@ -74,11 +91,11 @@ class Reducer(Listener, Watched):
 
 
 class _Progress:
-    """The state of one pass. It is apart from the reducer, on whose attributes programs depend."""
+    """An eager pass. It is apart from the reducer, on whose attributes programs depend."""
 
     waiting: list[list[Tensor]]
     begun: list[tuple[list[Tensor], Pending]]
-    expected: set[int]  # the parameters whose gradients are still to come
+    expected: set[int] | None = None  # in a pass: the parameters whose gradients are to come
 
 
 class Replica(Layer):

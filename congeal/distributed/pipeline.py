@@ -210,7 +210,7 @@ class PipelineParallel(Layer):
         else:
             pairs = zip(_items(output), self._after.receive(), strict=True)
             if reached := [(views.clone(y), grad) for y, grad in pairs if grad is not None]:
-                autograd.backward(*map(list, zip(*reached, strict=True)))
+                autograd.backward([y for y, _ in reached], [grad for _, grad in reached])
         if self._before:
             self._before.send(tuple(x if x is None else x.grad for x in _items(given)))
 

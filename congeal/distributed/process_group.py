@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -73,15 +74,16 @@ class ProcessGroup:
         """The same ranks, on a channel whose operations never match this one's."""
         return ProcessGroup(self.comm.Dup() if self.size > 1 else None)
 
-    def agree(self, what: str, description: str) -> None:
-        """Raise on every rank unless they all give the same description."""
-        found = self.comm.allgather(description) if self.size > 1 else [description]
-        for rank, other in enumerate(found):
-            if other != found[0]:
-                raise ValueError(
-                    f"the ranks disagree about {what}: "
-                    f"rank 0 of the group has {found[0]}, and rank {rank} has {other}"
-                )
+    def agree(self, what: str, *descriptions: str) -> None:
+        """Raise on every rank unless they all give the same descriptions."""
+        found = self.comm.allgather(descriptions) if self.size > 1 else []
+        for rank, theirs in enumerate(found):
+            for first, other in zip_longest(found[0], theirs, fillvalue="no more"):
+                if first != other:
+                    raise ValueError(
+                        f"the ranks disagree about {what}: "
+                        f"rank 0 of the group has {first}, and rank {rank} has {other}"
+                    )
 
     def _check(self, name: str, array: Array, blocks: bool, shape: Any = None) -> None:
         text = _type_text(array.dtype, array.shape if shape is None else shape)

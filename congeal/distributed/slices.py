@@ -89,7 +89,7 @@ class Slices:
         self.are_released = True
         for x in self.parameters:
             nan = array_on(np.full((), np.nan, x.dtype), device_of(x._data))
-            x._data, x._version = np.broadcast_to(nan, x.sizes), next(versions)
+            x._data, x._version = np.broadcast_to(nan, x.shape), next(versions)
             x._is_released = True
 
     @contextmanager
