@@ -162,3 +162,13 @@ def test_a_loaded_program_refuses_to_write_to_shared_inputs(tmp_path):
         with pytest.raises(ValueError, match="shares memory"):
             loaded(x, y)
     assert loaded(x, x.clone()).tolist() == [3.0, 6.0]
+
+
+def _copied(table):
+    return dict(table)["x"] * 2
+
+
+def test_copying_a_dict_does_not_tie_the_program_to_that_dict():
+    compiled = congeal.jit.to_static(_copied, backend="reference")
+    assert [compiled({"x": congeal.to_tensor(x)}).item() for x in (1.0, 2.0)] == [2.0, 4.0]
+    assert len(compiled.program_cache) == 1
