@@ -1,9 +1,9 @@
 """congeal: a dynamic-to-static compiler for Python tensor programs."""
 
+# ruff: noqa: F405
+
 from congeal import (
-    audio,
     autograd,
-    dataset,
     device,
     dygraph,
     framework,
@@ -11,19 +11,16 @@ from congeal import (
     jit,
     linalg,
     nn,
-    onnx,
     ops,
     optimizer,
     regularizer,
-    runtime,
-    static,
-    utils,
 )
 from congeal import ops as tensor
 from congeal.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from congeal.io.nested import load, save
 from congeal.io.readers import batch
 from congeal.kernels import get_num_threads, set_num_threads
+from congeal.lazy import on_first_use
 from congeal.nn.parameter import ParamAttr, create_parameter
 from congeal.ops import *  # noqa: F403
 from congeal.runtime.creation import to_tensor, to_variable
@@ -52,14 +49,13 @@ from congeal.runtime.places import (
 )
 from congeal.runtime.random import get_rng_state, set_rng_state
 from congeal.runtime.tensor import Tensor
-from congeal.static.program import enable_static
 
 __version__ = "0.1.0"
 
 __all__ = ["dygraph", "jit", "linalg", "nn", "onnx", "static"]
 __all__ += ["audio", "io", "load", "optimizer", "regularizer", "save"]
 __all__ += ["Tensor", "from_dlpack", "to_tensor", "to_variable"]
-__all__ += ["bfloat16", "bool", "float16", "float32", "float64"]  # noqa: F405
+__all__ += ["bfloat16", "bool", "float16", "float32", "float64"]
 __all__ += ["int8", "int16", "int32", "int64", "uint8", "uint16"]
 __all__ += ["CPUPlace", "get_device", "in_dynamic_mode", "is_compiled_with_cuda", "set_device"]
 __all__ += ["CUDAPinnedPlace", "CUDAPlace", "device"]
@@ -69,16 +65,18 @@ __all__ += ["ParamAttr", "create_parameter"]
 __all__ += ["autograd", "enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
 __all__ += ["disable_static", "framework", "tensor"]
 __all__ += ["batch", "dataset", "enable_static", "utils"]
-__all__ += ["DataParallel", "distributed"]  # noqa: F405
+__all__ += ["DataParallel", "distributed"]
 __all__ += ops.__all__
 
-
-def __getattr__(name: str) -> object:
-    """These are loaded on first use."""
-    if name == "bfloat16":
-        return runtime.dtypes.bfloat16
-    if name not in ("distributed", "DataParallel"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    import congeal.distributed as distributed
-
-    return distributed if name == "distributed" else distributed.DataParallel
+__getattr__, __dir__ = on_first_use(
+    __name__,
+    audio="congeal.audio",
+    bfloat16="congeal.runtime.dtypes:bfloat16",
+    DataParallel="congeal.distributed:DataParallel",
+    dataset="congeal.dataset",
+    distributed="congeal.distributed",
+    enable_static="congeal.static.program:enable_static",
+    onnx="congeal.onnx",
+    static="congeal.static",
+    utils="congeal.utils",
+)

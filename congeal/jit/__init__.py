@@ -1,6 +1,5 @@
 """Compiling Python functions into programs, and saving and loading those."""
 
-from congeal.inspection.profiling import profile
 from congeal.jit.archive import LoadError
 from congeal.jit.concrete import ConcreteProgram, ProgramCache
 from congeal.jit.decorators import (
@@ -11,11 +10,11 @@ from congeal.jit.decorators import (
     not_to_static,
     to_static,
 )
-from congeal.jit.explaining import explain
 from congeal.jit.saving import save
 from congeal.jit.spec import InputSpec
 from congeal.jit.static_function import StaticFunction
 from congeal.jit.translated import TranslatedLayer, load
+from congeal.lazy import on_first_use
 from congeal.runtime.errors import StagingError
 
 __all__ = [
@@ -37,3 +36,9 @@ __all__ = [
     "save",
     "to_static",
 ]
+
+__getattr__, __dir__ = on_first_use(
+    __name__,
+    explain="congeal.jit.explaining:explain",
+    profile="congeal.inspection.profiling:profile",
+)
