@@ -275,6 +275,8 @@ def main():
     for name in dict.fromkeys(options.workloads or WORKLOADS):
         reports[name] = measure(name, [c for c in contenders if applies(c, name)], options)
         details(name, reports[name])
+        if name == (options.workloads or list(WORKLOADS))[-1]:  # noise can only lower a limit
+            host["limits"] = {k: max(v, host["limits"][k]) for k, v in measure_limits().items()}
         if options.json:
             options.json.write_text(json.dumps({"machine": host, "workloads": reports}, indent=1))
     print()
