@@ -207,7 +207,8 @@ class Snapshots:
         if parts.kind == "tuple" and not stretches:
             key += (len(parts.children),)
         is_packed = parts.kind in SEQUENCES and has_run(parts.children) and not self.by_identity
-        children = list(map(self._for_packing() if is_packed else self, parts.children))
+        take = self._for_packing() if is_packed else self
+        children = [(self if type(x) in (Choice, Run) else take)(x) for x in parts.children]
         if parts.kind == "exception":  # it cannot be made from a choice of arguments or of causes
             key += (children[0].key, children[2].key)
         if parts.kind == "view":  # views of different bases are alternatives
