@@ -12,15 +12,17 @@ from typing import Any
 
 from congeal.jit.spec import InputSpec
 from congeal.jit.staging import calls
-from congeal.jit.staging.forms import Form, Joiner, Snapshots
+from congeal.jit.staging.forms import Form
 from congeal.jit.staging.guards import Guards
 from congeal.jit.staging.host import forget_payloads
 from congeal.jit.staging.inputs import Input
+from congeal.jit.staging.joining import Joiner
 from congeal.jit.staging.merging import snapshot_state
 from congeal.jit.staging.separation import guard_separation
 from congeal.jit.staging.session import Lessons, Session
 from congeal.jit.staging.signals import NEVER, Exit, Raised, Retrace
 from congeal.jit.staging.slots import CONTAINERS, GradSlot, Slot, TensorSlot
+from congeal.jit.staging.snapshots import Snapshots
 from congeal.jit.staging.transport import flatten_fully
 from congeal.runtime import dtypes
 from congeal.runtime.errors import Location, StagingError

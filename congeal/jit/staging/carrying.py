@@ -9,12 +9,14 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from congeal.jit.staging.forms import DIFFERS, Form, Joiner, Snapshots
+from congeal.jit.staging.forms import DIFFERS, Form
+from congeal.jit.staging.joining import Joiner
 from congeal.jit.staging.merging import snapshot_state
 from congeal.jit.staging.paths import Arm
 from congeal.jit.staging.session import Session
 from congeal.jit.staging.signals import Retrace
 from congeal.jit.staging.slots import Slot, TensorSlot
+from congeal.jit.staging.snapshots import Snapshots
 from congeal.jit.staging.transport import Rebuilder, add_params, as_tensors, either
 from congeal.runtime.errors import StagingError, user_location
 from congeal.runtime.ir import Block, Value

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from congeal.jit.staging.forms import DIFFERS, Joiner, Snapshots
+from congeal.jit.staging.forms import DIFFERS
+from congeal.jit.staging.joining import Joiner
 from congeal.jit.staging.session import current
 from congeal.jit.staging.slots import CONTAINERS
+from congeal.jit.staging.snapshots import Snapshots
 from congeal.jit.staging.transport import Rebuilder, flatten_fully
 from congeal.runtime import dtypes, prims
 from congeal.runtime.numbers import Number

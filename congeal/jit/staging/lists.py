@@ -8,7 +8,7 @@ from typing import Any
 
 from congeal import ops
 from congeal.jit.staging.elements import Home, is_mutable
-from congeal.jit.staging.forms import Joiner
+from congeal.jit.staging.joining import Joiner
 from congeal.jit.staging.session import current
 from congeal.jit.staging.transport import element_builder, pack
 from congeal.jit.staging.values import Run, has_run, is_symbolic, list_length

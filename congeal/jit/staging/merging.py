@@ -6,10 +6,12 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from congeal.jit.staging.forms import Form, Joiner, Snapshots, Varying, is_visible, leaf_dtype
+from congeal.jit.staging.forms import Form, Varying, is_visible, leaf_dtype
+from congeal.jit.staging.joining import Joiner
 from congeal.jit.staging.paths import Arm, Split
 from congeal.jit.staging.signals import NEVER, Exit
 from congeal.jit.staging.slots import GradSlot, Slot
+from congeal.jit.staging.snapshots import Snapshots
 from congeal.jit.staging.transport import Rebuilder, as_tensors, flatten, placeholder
 from congeal.runtime import prims
 from congeal.runtime.ir import Value

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from congeal.jit.staging import access, lists, sets, tables
+from congeal.jit.staging import lists, sets, subscripts, tables
 from congeal.jit.staging.protocols import by_users_methods, users_special
 from congeal.jit.staging.session import current
 from congeal.jit.staging.slots import CONTAINERS
@@ -72,7 +72,7 @@ def augment(value: Any, name: str, other: Any) -> Any:
     if name == "add" and hasattr(value, "extend"):
         session.callee(value.extend)(other)
     elif name == "mul" and type(value) is list and is_staged(other):
-        access.set_item(value, slice(None), lists.repeat(value, other))
+        subscripts.set_item(value, slice(None), lists.repeat(value, other))
     elif name == "or" and type(value) is dict:
         session.callee(value.update)(other)
     elif isinstance(value, set) and isinstance(other, (set, frozenset)):
@@ -81,6 +81,6 @@ def augment(value: Any, name: str, other: Any) -> Any:
         if isinstance(value, CONTAINERS):
             lists.touch_contents(value)
         elif isinstance(value, np.ndarray):
-            access.change_array(value)
+            subscripts.change_array(value)
         return getattr(operator, in_place)(value, other)
     return value

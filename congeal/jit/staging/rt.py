@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from congeal.jit.convert.expressions import OPERATORS
-from congeal.jit.staging import access, lists
+from congeal.jit.staging import access, lists, subscripts
 from congeal.jit.staging.access import Globals, assign, assign_global, bound, free, moved
 from congeal.jit.staging.calls import call, run
 from congeal.jit.staging.frames import Branches, Frame
@@ -88,13 +88,13 @@ class on:
         access.delete_attribute(_target(self), name)
 
     def __getitem__(self, index: Any) -> Any:
-        return access.get_item(_target(self), index)
+        return subscripts.get_item(_target(self), index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        access.set_item(_target(self), index, value)
+        subscripts.set_item(_target(self), index, value)
 
     def __delitem__(self, index: Any) -> None:
-        access.set_item(_target(self), index, UNBOUND)
+        subscripts.set_item(_target(self), index, UNBOUND)
 
 
 class growing(on):
@@ -111,7 +111,7 @@ class updating(on):
         return _Operand(access.get_attribute(_target(self), name))
 
     def __getitem__(self, index: Any) -> Any:
-        return _Operand(access.get_item(_target(self), index))
+        return _Operand(subscripts.get_item(_target(self), index))
 
 
 class _Operand:
@@ -135,7 +135,7 @@ def new_dict(*entries: tuple[Any, ...]) -> dict[Any, Any]:
     with current().holding({}) as made:
         for entry in entries:
             if len(entry) == 2:
-                access.set_item(made, *entry)
+                subscripts.set_item(made, *entry)
             else:
                 call(made.update)(entry[0] if hasattr(entry[0], "keys") else {**entry[0]})
     return made

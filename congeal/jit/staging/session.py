@@ -13,12 +13,12 @@ from congeal.jit.staging import prelude
 from congeal.jit.staging.aliases import Aliases, may_be, reachable
 from congeal.jit.staging.elements import Elements
 from congeal.jit.staging.failures import FALLIBLE, bookkeeping, check_ahead
-from congeal.jit.staging.forms import Snapshots
 from congeal.jit.staging.guards import Guards
 from congeal.jit.staging.merging import Merge
 from congeal.jit.staging.paths import Arm, Paths, Split
 from congeal.jit.staging.signals import NEVER, Exit, Raised, Retrace, exit_for, is_path_end
 from congeal.jit.staging.slots import GradSlot, Progress, ProgressSlot, Slot, TensorSlot
+from congeal.jit.staging.snapshots import Snapshots
 from congeal.jit.staging.templates import as_failure, staged_exception
 from congeal.jit.staging.values import Choice, Hole, Opaque
 from congeal.runtime.errors import Location, StagingError, user_location

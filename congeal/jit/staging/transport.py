@@ -9,15 +9,15 @@ from typing import Any, cast
 from congeal.jit.staging.forms import (
     DIFFERS,
     Form,
-    Joiner,
     Varying,
     alternatives,
-    as_table,
     atom,
     children_by_key,
     holds_run,
     leaf_dtype,
 )
+from congeal.jit.staging.joining import Joiner
+from congeal.jit.staging.snapshots import as_table
 from congeal.jit.staging.structures import put_together
 from congeal.jit.staging.values import KEYS, UNBOUND, Choice, Run
 from congeal.runtime import dtypes, prims, tensor_list

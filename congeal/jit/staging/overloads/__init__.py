@@ -7,7 +7,7 @@ import itertools
 import operator
 from typing import Any
 
-from congeal.jit.staging import access, lists, logic, prelude, text
+from congeal.jit.staging import access, lists, logic, prelude, subscripts, text
 from congeal.jit.staging.cursors import Counting, backwards
 from congeal.jit.staging.overloads import (  # noqa: F401
     arrays,
@@ -36,8 +36,8 @@ _DIRECT: dict[Any, Function] = {
     setattr: access.set_attribute,
     delattr: access.delete_attribute,
     hasattr: access.has_attribute,
-    operator.getitem: access.get_item,
-    operator.setitem: access.set_item,
+    operator.getitem: subscripts.get_item,
+    operator.setitem: subscripts.set_item,
     operator.not_: logic.not_,
     operator.truth: logic.truth,
     operator.is_: logic.is_same,
