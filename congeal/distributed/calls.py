@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -24,7 +25,11 @@ def array_of(x: Tensor) -> Any:
 
 
 def host_call(
-    label: str, function: Callable[..., Any], inputs: Sequence[Tensor], *results: Any
+    label: str,
+    function: Callable[..., Any],
+    inputs: Sequence[Tensor],
+    *results: Any,
+    only_reads: bool = False,
 ) -> list[Tensor]:
     """Record a call, which gives an array for each pair of dtype and sizes in `results`."""
     tracer = active_tracer()
@@ -33,6 +38,7 @@ def host_call(
         returned = function(*map(np.asarray, values))
         return [returned] if results else []
 
+    vars(run)["only_reads"] = only_reads
     values = map(tracer.value_of, inputs)
     made = tracer.emit(prims.host_call, *values, function=run, label=label, results=results)
     return list(map(wrap, made))
@@ -46,6 +52,7 @@ class Call(NamedTuple):
     inputs: Sequence[Tensor]
     sizes: Sizes
     adjoint: Callable[[Tensor], Call] | None = None  # from the gradient of the result
+    only_reads: bool = False  # the result shares no memory with the inputs
 
     def start(self, blocks: bool) -> Pending:
         """Begin it eagerly."""
@@ -64,7 +71,11 @@ class Call(NamedTuple):
             return wrap(self.start(blocks).result())
         begin, result = self.begin, (self.inputs[0].dtype, self.sizes)
         return host_call(
-            self.label, lambda *xs: begin(*xs, blocks=blocks).result(), self.inputs, result
+            self.label,
+            lambda *xs: begin(*xs, blocks=blocks).result(),
+            self.inputs,
+            result,
+            only_reads=self.only_reads,
         )[0]
 
     def _wants_gradient(self) -> bool:
@@ -92,7 +103,19 @@ def _refuse_order(grad: Any) -> None:
 
 def reduced(members: ProcessGroup, x: Tensor, op: str) -> Call:
     """The reduction of `x` over the ranks."""
-    return Call("all_reduce", partial(members.all_reduce, op=op), [x], x.sizes)
+    if state.tracer is None:
+        return Call("all_reduce", partial(members.all_reduce, op=op), [x], x.sizes)
+    spare: list[np.ndarray] = []  # the last run's result: new pages cost more than the message
+
+    def begin(array: np.ndarray, blocks: bool) -> Pending:
+        out = spare.pop() if spare else None
+        if out is None or out.shape != array.shape or sys.getrefcount(out) > 2:
+            out = np.empty(array.shape, array.dtype)
+        pending = members.all_reduce(array, op, blocks, out)
+        spare.append(out)
+        return pending
+
+    return Call("all_reduce", begin, [x], x.sizes, only_reads=True)
 
 
 def copied_from(members: ProcessGroup, x: Tensor, root: int) -> Call:

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from numpy import ndarray
+
 from congeal.distributed import calls
 from congeal.distributed.calls import Call, Task, overwrite, perform
 from congeal.distributed.groups import Group, group_or_world, position_in
@@ -113,7 +115,10 @@ def all_reduce(
         return _skipped(blocks)
     name = _op_name(op, tensor)
     if blocks and state.tracer is None and tensor._base is None:  # where microseconds count
-        views.store(tensor, members.all_reduce(tensor._data, name, True).result())
+        is_own = type(tensor._data) is ndarray and views.owns_memory(tensor)
+        array = tensor._data
+        out = array if is_own and array.flags.c_contiguous else None
+        views.store(tensor, members.all_reduce(array, name, True, out).result())
         return None
     return perform(calls.reduced(members, tensor, name), tensor, partial(overwrite, tensor), blocks)
 

@@ -89,7 +89,8 @@ class Mpi:
         self.ops = {"sum": mpi.SUM, "prod": mpi.PROD, "max": mpi.MAX, "min": mpi.MIN}
 
     def all_reduce(self, given: Array, out: Array, op: str, blocks: bool) -> Any:
-        return (self.comm.Allreduce if blocks else self.comm.Iallreduce)(given, out, self.ops[op])
+        call = self.comm.Allreduce if blocks else self.comm.Iallreduce
+        return call(self.mpi.IN_PLACE if given is out else given, out, self.ops[op])
 
     def reduce(self, given: Array, out: Array, op: str, root: int, blocks: bool) -> Any:
         return (self.comm.Reduce if blocks else self.comm.Ireduce)(given, out, self.ops[op], root)

@@ -104,16 +104,23 @@ class ProcessGroup:
         if self.size > 1:
             self.comm.Barrier()
 
-    def all_reduce(self, array: Array, op: str, blocks: bool) -> Pending:
-        """The reduction of the ranks' arrays."""
+    def all_reduce(self, array: Array, op: str, blocks: bool, out: Array = None) -> Pending:
+        """The reduction of the ranks' arrays. It may use a dense `out`, which may be `array`."""
         if self.checks:
             self._check(f"all_reduce ({op})", array, blocks)
-        if op == "sum" and type(array) is np.ndarray and array.dtype in _NATIVE:
-            given, out = array.ravel(), np.empty(array.shape, array.dtype)
-            return Pending(self._host.all_reduce(given, out.ravel(), op, blocks), given, out)
+        if op in ("sum", "avg") and type(array) is np.ndarray and array.dtype in _NATIVE:
+            out = np.empty(array.shape, array.dtype) if out is None else out
+            line = out.ravel()
+            given = line if out is array else array.ravel()
+            request = self._host.all_reduce(given, line, "sum", blocks)
+            return Pending(request, given, out, None if op == "sum" else self._mean)
         given, op, finish = self._reducible(array, op, 1, array.shape)
         out = _empty(given, given.shape)
         return Pending(self._engine(array).all_reduce(given, out, op, blocks), given, out, finish)
+
+    def _mean(self, total: Array) -> Array:
+        total /= self.size
+        return total
 
     def reduce(self, array: Array, op: str, root: int, blocks: bool) -> Pending:
         """The reduction on `root`, and elsewhere the array itself."""
@@ -151,9 +158,7 @@ class ProcessGroup:
         def finish(out: Array) -> Array:
             if marks_nan:
                 out = np.where(out[count:] != 0, out.dtype.type("nan"), out[:count])
-            if is_mean:
-                out /= self.size
-            return _cast(out, dtype).reshape(shape)
+            return _cast(self._mean(out) if is_mean else out, dtype).reshape(shape)
 
         return array.ravel(), op, finish
 

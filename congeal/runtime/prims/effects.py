@@ -50,7 +50,8 @@ def _host_call_type(*values: Any, function: Any, label: str, results: Results) -
 def _host_call(
     *values: Any, function: Callable[..., Sequence[Any]], label: str, results: Results
 ) -> list[Any]:
-    arrays = list(function(*(value.copy() for value in values)))
+    only_reads = getattr(function, "only_reads", False)  # and keeps nothing, so it needs no copies
+    arrays = list(function(*(value if only_reads else value.copy() for value in values)))
     for array, (dtype, shape) in zip(arrays, results, strict=True):
         fits = array.ndim == len(shape) and all(
             want in (None, got) for want, got in zip(shape, array.shape, strict=True)

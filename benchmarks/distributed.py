@@ -1,0 +1,151 @@
+"""Collectives and a data-parallel step, beside bare mpi4py and torch.distributed on gloo.
+
+mpiexec.gforker -n 2 python benchmarks/distributed.py [collectives] [step] [scaling]
+
+Every contender has one thread on each rank, and their rounds are interleaved in the same processes.
+A time is the median over the rounds of the slowest rank's. A line that says MISSED gives status 1.
+"""
+
+import os
+
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
+
+import copy
+import statistics
+import sys
+import tempfile
+import time
+
+import numpy as np
+import torch
+from mpi4py import MPI
+
+import congeal as cg
+import congeal.distributed as dist
+
+WORLD = MPI.COMM_WORLD
+missed = []
+
+
+def microseconds(contenders, calls, rounds=9):
+    times = {name: [] for name in contenders}
+    for _ in range(rounds + 1):
+        for name, function in contenders.items():
+            WORLD.Barrier()
+            start = time.perf_counter()
+            for _ in range(calls):
+                function()
+            times[name].append(WORLD.allreduce(time.perf_counter() - start, MPI.MAX) / calls * 1e6)
+    return {name: statistics.median(each[1:]) for name, each in times.items()}
+
+
+def report(title, times, demand, holds):
+    missed.extend([] if holds else [title])
+    if WORLD.rank == 0:
+        figures = ", ".join(f"{name} {value:.1f} us" for name, value in times.items())
+        print(f"{title}: {figures}; {demand}: {'ok' if holds else 'MISSED'}", flush=True)
+
+
+def all_reduce_of(count):
+    given, out = np.zeros(count, "float32"), np.zeros(count, "float32")
+    ours, theirs = cg.zeros([count]), torch.zeros(count)
+    return {
+        "mpi4py": lambda: WORLD.Allreduce(given, out),
+        "congeal": lambda: dist.all_reduce(ours),
+        "gloo": lambda: torch.distributed.all_reduce(theirs),
+    }
+
+
+def collectives():
+    for title, count, calls in ("16 B", 4, 200), ("4 MB", 1 << 20, 20):
+        times = microseconds(all_reduce_of(count), calls)
+        limit = 1.2 * times["mpi4py"] + 5
+        report(f"all_reduce of {title}", times, f"at most {limit:.1f}", times["congeal"] <= limit)
+
+
+def make_model(width):
+    cg.seed(0)
+    layers = [part for _ in range(3) for part in (cg.nn.Linear(width, width), cg.nn.ReLU())]
+    return cg.nn.Sequential(*layers[:-1])
+
+
+def batch_of(rows, width):
+    return np.random.default_rng(WORLD.rank).normal(size=(rows, width)).astype("float32")
+
+
+def training_step(model, optimizer, x):
+    ((model(x) - x) ** 2).mean().backward()
+    optimizer.step()
+    optimizer.clear_grad()
+
+
+def congeal_step(model, batch):
+    optimizer = cg.optimizer.Momentum(0.01, 0.9, model.parameters())
+    compiled, x = cg.jit.to_static(training_step), cg.to_tensor(batch)
+    return lambda: compiled(model, optimizer, x)
+
+
+def torch_step(like, batch):
+    layers = []
+    for layer in like:
+        if isinstance(layer, cg.nn.Linear):
+            layers.append(twin := torch.nn.Linear(*layer.weight.shape))
+            twin.weight.data = torch.tensor(layer.weight.numpy().T.copy())
+            twin.bias.data = torch.tensor(layer.bias.numpy())
+        else:
+            layers.append(torch.nn.ReLU())
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
+    optimizer, x = torch.optim.SGD(model.parameters(), 0.01, 0.9), torch.tensor(batch)
+    optimizer.clear_grad = optimizer.zero_grad
+    return lambda: training_step(model, optimizer, x), layers[0].weight
+
+
+def step():
+    for rows, width in (32, 128), (128, 1024):
+        model, batch = make_model(width), batch_of(rows, width)
+        theirs, weight = torch_step(model, batch)
+        ours = congeal_step(cg.DataParallel(model), batch)
+        times = microseconds({"congeal": ours, "torch DDP": theirs}, 5)
+        np.testing.assert_allclose(model[0].weight.numpy().T, weight.detach().numpy(), atol=1e-4)
+        holds = times["congeal"] <= times["torch DDP"]
+        report(f"step, {rows} rows a rank, width {width}", times, "no slower", holds)
+
+
+def scaling(rows=4096, width=512):
+    """The same whole batch on one rank, while the others sleep, and split over all."""
+    model = make_model(width)
+    whole = congeal_step(copy.deepcopy(model), batch_of(rows, width))
+
+    def alone():
+        if WORLD.rank == 0:
+            whole()
+        request = WORLD.Ibarrier()
+        while not request.Test():
+            time.sleep(2e-4)
+
+    split = congeal_step(cg.DataParallel(model), batch_of(rows // WORLD.size, width))
+    times = microseconds({"one rank": alone, "all ranks": split}, 2)
+    ratio, least = times["one rank"] / times["all ranks"], 0.8 * WORLD.size
+    demand = f"{ratio:.2f} times the throughput, at least {least}"
+    report(f"step, {rows} rows, width {width}", times, demand, ratio >= least)
+
+
+def main():
+    parts = {part.__name__: part for part in (collectives, step, scaling)}
+    if unknown := set(sys.argv[1:]) - parts.keys():
+        raise SystemExit(f"there is no part {min(unknown)!r}; choose from {list(parts)}")
+    dist.init_parallel_env()
+    with tempfile.TemporaryDirectory() as folder:
+        meeting = f"file://{WORLD.bcast(folder)}/meeting"
+        torch.distributed.init_process_group(
+            "gloo", meeting, rank=WORLD.rank, world_size=WORLD.size
+        )
+        for name in sys.argv[1:] or parts:
+            parts[name]()
+        torch.distributed.destroy_process_group()
+        WORLD.Barrier()
+    return bool(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
