@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from congeal.runtime import dtypes, prims
+from congeal.runtime import dtypes, gpu, prims
 from congeal.runtime.creation import scalar, unify
 from congeal.runtime.primitive import Primitive
 from congeal.runtime.state import state
@@ -34,7 +34,8 @@ def promoting(primitive: Primitive, floating: bool = False) -> Binary:
                 or type(y) is float
                 and dtype in dtypes.FLOATS
             ):
-                remembered = y and state.tracer is None  # as keys, 0.0 and -0.0 are the same
+                # As keys, 0.0 and -0.0 are the same; and a remembered tensor has no device.
+                remembered = y and state.tracer is None and not gpu.is_started
                 return primitive(x, (_eager_scalar if remembered else scalar)(y, dtype))
         return primitive(*unify(x, y, floating=floating))
 
