@@ -32,7 +32,7 @@ def plan_overwrites(plan: Plan, updates: dict[int, int]) -> None:
             continue
         is_whole = writers[new] == share_counts[new] == 1 and new.size == old.size
         launch = launches.get(new)
-        if is_whole and launch is last_use[old] and reads_in_step(launch.kernel, old, new):  # type: ignore[union-attr]
+        if is_whole and launch is last_use[old] and reads_in_step(launch.kernel, old, new):
             allocations[new].over = plan.overwrites[output] = position
             first = min(first, tail.index(last_use[old]))
             del inputs[position]
