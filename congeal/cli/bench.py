@@ -13,7 +13,7 @@ import congeal
 from congeal.cli.arrays import add_input_option, read_input
 from congeal.cli.model import add_model_options, by_input, load_method
 from congeal.inspection.text import counted, duration, printable
-from congeal.jit.translated import LoadedMethod
+from congeal.jit.loaded_method import LoadedMethod
 from congeal.runtime import dtypes
 
 _LEAST_CALLS = 3

@@ -12,7 +12,7 @@ from congeal import jit
 from congeal.cli.model import add_model_options, methods_of
 from congeal.inspection.compiled import CompiledReport
 from congeal.inspection.text import byte_count, counted, printable, table
-from congeal.jit.translated import LoadedMethod
+from congeal.jit.loaded_method import LoadedMethod
 from congeal.runtime.ir import Value
 from congeal.runtime.printer import Printer
 

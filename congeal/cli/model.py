@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Sequence
 
 from congeal import jit
-from congeal.jit.translated import LoadedMethod
+from congeal.jit.loaded_method import LoadedMethod
 
 
 def add_model_options(parser: argparse.ArgumentParser, default: str = "forward") -> None:

@@ -6,20 +6,22 @@ import shutil
 import subprocess
 
 from congeal.inspection.diagram import Diagram, Node
-from congeal.inspection.text import shorten
+from congeal.inspection.text import printable, shorten
 
 _FILLS = {"input": "#dcfce7", "output": "#dcfce7", "port": "#f1f5f9", "op": "#ffffff"}
 _BOXES = {"layer": ("#eff6ff", "#3b82f6"), "loop": ("#fffbeb", "#d97706")}
 _OTHER_BOX = "#faf5ff", "#9333ea"
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
 _QUICKLY = "-Gnslimit=3"  # bounds the search for straight edges, which takes most of the time
 
 
 def as_dot(diagram: Diagram) -> str:
     """Every box is open, and the ops that work only for checks and sizes are left out."""
     names: dict[Node, str] = {}
+    title = quoted(*_texts(diagram.root))
     lines = [
         "digraph program {",
-        f'graph [fontname="Helvetica", labeljust=l, labelloc=t, label={_label(diagram.root)}];',
+        f'graph [fontname="Helvetica", labeljust=l, labelloc=t, label={title}];',
         'node [fontname="Helvetica", fontsize=11, shape=box, style="rounded,filled"];',
         'edge [color="#64748b", arrowsize=0.6];',
     ]
@@ -29,14 +31,14 @@ def as_dot(diagram: Diagram) -> str:
             if not node.minor:
                 names[node] = f"n{len(names)}"
                 fill = _FILLS[node.kind]
-                lines.append(f'{names[node]} [label={_label(node)}, fillcolor="{fill}"];')
+                lines.append(f'{names[node]} [label={quoted(*_texts(node))}, fillcolor="{fill}"];')
             return
         is_drawn = node.kind not in ("program", "line", "part")
         if is_drawn:
             fill, outline = _BOXES.get(node.kind, _OTHER_BOX)
             lines.append(f"subgraph cluster_{len(lines)} {{")
             lines.append(
-                f'graph [label={_label(node, "  ")}, style="rounded,filled", '
+                f'graph [label={quoted("  ".join(_texts(node)))}, style="rounded,filled", '
                 f'fillcolor="{fill}", color="{outline}"];'
             )
         for child in node.children:
@@ -48,11 +50,13 @@ def as_dot(diagram: Diagram) -> str:
     return "\n".join([*lines, "}", ""])
 
 
-def _label(node: Node, separator: str = "\\n") -> str:
-    """Graphviz reads both backslashes and HTML entities in a quoted label."""
-    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
-    parts = (shorten(text, 200).translate(escapes) for text in (node.label, node.note) if text)
-    return f'"{separator.join(parts)}"'
+def quoted(*lines: str) -> str:
+    """A DOT string in which each line stays plain text, whatever escapes or entities it has."""
+    return '"' + "\\n".join(printable(line).translate(_ESCAPES) for line in lines) + '"'
+
+
+def _texts(node: Node) -> list[str]:
+    return [shorten(text, 200) for text in (node.label, node.note) if text]
 
 
 def as_svg(diagram: Diagram) -> str:

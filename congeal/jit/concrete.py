@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from congeal import kernels
 from congeal.inspection import notebook_view
-from congeal.jit.entry import Entry
+from congeal.jit.entry import make_entry
 from congeal.jit.guard_text import GuardText
 from congeal.jit.spec import InputSpec, as_specs, map_nested
 from congeal.jit.staging.checks import Miss
@@ -72,7 +72,7 @@ class ConcreteProgram:
             map_nested(lambda x: specs.get(id(x)) or as_specs(x), list(trace.given.values()))
         )
         self._signature: list[InputSpec] = signature
-        self._entry = Entry(trace, len(trace.arguments), backend)
+        self._entry = make_entry(trace, backend)
         self._guards = GuardText(trace, names)
         self._number, self._reasons = 0, list[Reason]()  # the cache sets these
 

@@ -10,8 +10,8 @@ from typing import Any
 from congeal.inspection.compiled import CompiledReport
 from congeal.inspection.text import counted, printable, shorten, table
 from congeal.jit.concrete import ConcreteProgram
+from congeal.jit.loaded_method import LoadedMethod
 from congeal.jit.static_function import StaticFunction
-from congeal.jit.translated import LoadedMethod
 from congeal.nn import Layer
 from congeal.runtime.printer import Printer
 

@@ -24,9 +24,8 @@ from congeal.jit.staging.forms import (
     number_form,
     tensor_form,
 )
-from congeal.jit.staging.signals import Raised
+from congeal.jit.staging.signals import RETURNED, Raised
 from congeal.jit.staging.values import UNBOUND
-from congeal.jit.tracing import RETURNED
 from congeal.runtime import dtypes
 from congeal.runtime.errors import Location
 

@@ -11,13 +11,15 @@ from typing import Any
 from congeal.jit.archive import Archive, write_archive
 from congeal.jit.concrete import ConcreteProgram
 from congeal.jit.decorators import checked_spec, original
+from congeal.jit.loaded_method import LoadedMethod
 from congeal.jit.manifest import RANDOM_KEY, Argument, Method, decode_manifest, encode_method
 from congeal.jit.spec import InputSpec, with_examples
 from congeal.jit.staging.forms import DIFFERS, Form
+from congeal.jit.staging.signals import RETURNED
 from congeal.jit.staging.slots import TailSlot
 from congeal.jit.static_function import StaticFunction, trace_for_user
-from congeal.jit.tracing import RETURNED, Trace, trace_lock
-from congeal.jit.translated import LoadedMethod, with_suffix
+from congeal.jit.tracing import Trace, trace_lock
+from congeal.jit.translated import with_suffix
 from congeal.nn import Layer
 from congeal.nn.parameter import Parameter
 from congeal.runtime.errors import StagingError

@@ -14,8 +14,8 @@ from congeal.jit.binding import Binder
 from congeal.jit.concrete import ConcreteProgram, ProgramCache
 from congeal.jit.convert import Unconvertible, converted_source
 from congeal.jit.spec import InputSpec, map_nested, match_specs, with_examples
-from congeal.jit.staging.calls import Inlined
 from congeal.jit.staging.checks import Miss
+from congeal.jit.staging.inlined import Inlined
 from congeal.jit.staging.origins import is_library
 from congeal.jit.staging.signals import RAISED_AT
 from congeal.jit.tracing import Request, trace, trace_lock
@@ -34,10 +34,6 @@ class switch:
 
 class StaticFunction(Inlined):
     """A function that runs as compiled programs. Make one with `to_static`."""
-
-    # A slot, so that each instance can be called through the code of its own latest program.
-    __slots__ = ("__call__",)
-    __call__: Callable[..., Any]
 
     def __init__(
         self,

@@ -20,7 +20,7 @@ from congeal.jit.staging.joining import Joiner
 from congeal.jit.staging.merging import snapshot_state
 from congeal.jit.staging.separation import guard_separation
 from congeal.jit.staging.session import Lessons, Session
-from congeal.jit.staging.signals import NEVER, Exit, Raised, Retrace
+from congeal.jit.staging.signals import NEVER, RETURNED, Exit, Raised, Retrace
 from congeal.jit.staging.slots import CONTAINERS, GradSlot, Slot, TensorSlot
 from congeal.jit.staging.snapshots import Snapshots
 from congeal.jit.staging.transport import flatten_fully
@@ -31,7 +31,6 @@ from congeal.runtime.state import grad_mode, state, untraced
 from congeal.runtime.tensor import Tensor
 
 _LEAST_FRAMES = 6000
-RETURNED = "returned"  # the target of the paths on which the function returns
 
 # A trace changes outside objects until it ends, so there is one at a time.
 trace_lock = threading.RLock()

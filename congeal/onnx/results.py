@@ -9,8 +9,8 @@ import numpy as np
 from onnx import ValueInfoProto, helper
 
 from congeal.jit.staging.forms import DIFFERS, Form, Varying, leaf_dtype
+from congeal.jit.staging.signals import RETURNED
 from congeal.jit.staging.values import UNBOUND
-from congeal.jit.tracing import RETURNED
 from congeal.onnx.graph import Graph, Wire, describe
 from congeal.runtime.dtypes import OF_PYTHON_TYPE, bool_, int64
 from congeal.runtime.ir import Value

@@ -93,6 +93,18 @@ class Node:
         """Drop what was kept for `backward`."""
 
 
+class UsedUp(Node):
+    """Stands for a graph from `inputs` that a backward pass has freed."""
+
+    def __init__(self, inputs: Sequence[Tensor]) -> None:
+        super().__init__(inputs)
+        if not any(self.edges):  # its leaves are gone too, but a pass must still come here
+            self.edges = [(wrap(None), 0)]
+
+    def backward(self, grads: Gradients, wanted: Sequence[Edge | None]) -> Gradients:
+        raise RuntimeError(USED_UP)
+
+
 class _Unreadable(Tensor):
     """Stands for a tensor in a gradient rule, which may ask for its type but not for its data."""
 

@@ -149,7 +149,8 @@ def store(base: Tensor, data: Any) -> None:
     else:
         base._data = data
     base._version = next(versions)
-    tape.break_seal(base)
+    if base._seal is not None:  # a training step comes here for each tensor that it updates
+        tape.break_seal(base)
 
 
 def _replaced(whole: Tensor, path: tuple[Step, ...], part: Tensor) -> Tensor:
@@ -164,15 +165,15 @@ def _replaced(whole: Tensor, path: tuple[Step, ...], part: Tensor) -> Tensor:
     return prims.reshape(inner, shape=whole.sizes)
 
 
-def owns_memory(base: Tensor) -> bool:
-    """Whether nothing else can see the array of `base`, so that it may change in place."""
-    owner = base._data.base  # that of a compiled program's result, or of an aligned array
+def owns_memory(x: Tensor) -> bool:
+    """Whether `x` is no view and nothing else can see its array, so that it may change in place."""
+    owner = x._data.base  # that of a compiled program's result, or of an aligned array
     is_own = owner is None or (
-        type(owner).__name__ in ("PyCapsule", "Allocation") and not base._external
+        type(owner).__name__ in ("PyCapsule", "Allocation") and not x._external
     )
-    if not is_own or sys.getrefcount(base._data) > 2:
+    if not is_own or x._base is not None or sys.getrefcount(x._data) > 2:
         return False
-    return type(base._data) is not np.ndarray or base._data.flags.writeable
+    return type(x._data) is not np.ndarray or x._data.flags.writeable
 
 
 def _write_memory(base: Tensor, path: tuple[Step, ...], value: Tensor) -> bool:

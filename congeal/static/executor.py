@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from congeal.jit.entry import Runner
+from congeal.jit.runner import Runner
 from congeal.jit.spec import ArgumentError, InputSpec, match_specs
 from congeal.kernels.strategy import BuildStrategy, switches_of
 from congeal.nn.parameter import Parameter

@@ -14,7 +14,7 @@ from congeal.runtime.errors import user_location
 from congeal.runtime.ir import Value
 from congeal.runtime.primitive import PRIMITIVES
 from congeal.runtime.tensor import Tensor
-from congeal.static import copying, drawing
+from congeal.static import copying
 from congeal.static.assembling import assemble
 from congeal.static.nodes import Node, OpNode, VarNode, values_read
 from congeal.static.program import Program
@@ -236,7 +236,9 @@ class IrGraph:
         marked = set(marked_nodes or ())
         for node in marked:
             self._own(node)
-        drawing.draw(list(self._nodes), marked, save_path, name)
+        from congeal.static.drawing import draw  # only pictures need what it imports
+
+        draw(list(self._nodes), marked, save_path, name)
 
 
 def _in_order(links: Links) -> list[Any]:

@@ -14,7 +14,7 @@ from congeal.jit.archive import Archive, write_archive
 from congeal.jit.manifest import RANDOM_KEY, Argument, Method, decode_manifest, encode_method
 from congeal.jit.spec import InputSpec
 from congeal.jit.staging.forms import Form, Varying, tensor_form
-from congeal.jit.tracing import RETURNED
+from congeal.jit.staging.signals import RETURNED
 from congeal.jit.translated import load, with_suffix
 from congeal.nn.parameter import Parameter
 from congeal.runtime.ir import Value

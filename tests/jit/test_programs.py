@@ -32,7 +32,7 @@ def arguments(names, index):
 
 @pytest.mark.parametrize("program", PROGRAMS.values(), ids=PROGRAMS)
 def test_compiled_and_loaded_match_eager(program, tmp_path, monkeypatch):
-    monkeypatch.setattr("congeal.jit.entry.compile_program", on_the_interpreter)
+    monkeypatch.setattr("congeal.jit.runner.compile_program", on_the_interpreter)
     names = list(inspect.signature(program).parameters)
     expected = [observe(program, *arguments(names, index)) for index in range(4)]
     assert "result" in expected[0]

@@ -81,6 +81,15 @@ def test_repeated_calls_still_notice_what_changes(model, tmp_path):
             loaded(wrong)
     with cg.enable_grad():
         assert not loaded(batch(2)).stop_gradient
+        for parameter in loaded.parameters():
+            parameter.stop_gradient = True
+        assert loaded(batch(2)).stop_gradient and loaded(batch(2)).stop_gradient
+        whole, row = batch(3), cg.to_tensor(np.ones(8, "float32"), stop_gradient=False)
+        part = whole[:2]
+        whole[0] = row  # so the view wants a gradient, though it has not been read since
+        assert not loaded(part).stop_gradient
+        loaded.linear.bias.stop_gradient = False
+        assert not loaded(batch(2)).stop_gradient
 
 
 def test_the_file_may_change_under_a_live_model(model, tmp_path):

@@ -262,6 +262,20 @@ def test_a_function_left_unconverted_cannot_branch_on_a_tensor():
         static(lambda x: helper(x))(ones(1))
 
 
+@pytest.mark.parametrize("leaf_is_inside", [False, True])
+def test_a_graph_that_the_function_used_up_stays_so(leaf_is_inside):
+    def step(w):
+        w.stop_gradient = False
+        loss = (w * w).sum()
+        loss.backward()
+        return loss
+
+    for function in (step, cg.jit.to_static(step, backend="reference")):
+        loss = function(cg.to_tensor([1.0, 2.0], stop_gradient=leaf_is_inside))
+        with pytest.raises(RuntimeError, match="has freed this graph"):
+            loss.backward()
+
+
 def test_kernel_source_is_llvm_ir():
     program = cg.jit.to_static(weighted_sum).get_concrete_program(InputSpec([None]), InputSpec([1]))
     assert "define " in program.kernel_source("cpu") and " x float>" in program.kernel_source("cpu")

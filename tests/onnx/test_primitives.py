@@ -7,7 +7,7 @@ import pytest
 
 from congeal.jit.manifest import Argument, Method
 from congeal.jit.staging.forms import Form, tensor_form
-from congeal.jit.tracing import RETURNED
+from congeal.jit.staging.signals import RETURNED
 from congeal.onnx.blocks import _REFUSED
 from congeal.onnx.exporting import OPSET
 from congeal.onnx.model import write_model

@@ -3,7 +3,7 @@ import pytest
 
 import congeal as cg
 from congeal import nn, static
-from congeal.jit import entry
+from congeal.jit import runner
 from tests.static.models import FEED, assert_close, build, weight, weights
 
 X = np.arange(6, dtype="float32").reshape(2, 3)
@@ -33,9 +33,9 @@ def test_shapes_may_come_from_fed_tensors(executor):
 
 
 def test_one_compilation_for_each_version_and_fetch_list(executor, monkeypatch):
-    compiled, compile_program = [], entry.compile_program
+    compiled, compile_program = [], runner.compile_program
     monkeypatch.setattr(
-        entry, "compile_program", lambda *a: compiled.append(a) or compile_program(*a)
+        runner, "compile_program", lambda *a: compiled.append(a) or compile_program(*a)
     )
     x = static.data("x", [None, 3])
     y, z = x + 1, x * 2

@@ -190,4 +190,4 @@ def test_drawing_marks_nodes_and_keeps_names_as_text(tmp_path, monkeypatch):
     assert os.listdir(tmp_path / "pictures") == ["net.dot"]
     text = (tmp_path / "pictures" / "net.dot").read_text()
     assert re.findall(r'label="(\w+)".*color=red', text) == ["sin"] and text.count("->") == 2
-    assert r'label="a\"];?&amp;lt;\\N\nfloat32[2]"' in text
+    assert r'label="a\"];\\n&amp;lt;\\N\nfloat32[2]"' in text

@@ -14,6 +14,7 @@ from congeal.jit.staging import overloads, prelude, purity, records, standard
 from congeal.jit.staging.checks import is_constant
 from congeal.jit.staging.cursors import Cursor, iterate
 from congeal.jit.staging.host import call_on_host, label_of
+from congeal.jit.staging.inlined import Inlined
 from congeal.jit.staging.lists import touch_contents
 from congeal.jit.staging.origins import home, is_foreign, is_ignored, is_library, is_users
 from congeal.jit.staging.protocols import special
@@ -41,13 +42,6 @@ _DISPATCHER = cast(Any, functools.singledispatch(len)).__code__
 _REWRITTEN = prelude.__name__, standard.__name__
 _READING_METHODS = {"keys", "values", "items", "get", "copy", "index", "count", "most_common"}
 _READS_ITS_FRAME = (super, globals, locals, dir)
-
-
-class Inlined:
-    """A callable that a trace looks through, such as a function that is compiled itself."""
-
-    def _inlined(self) -> Function:
-        raise NotImplementedError
 
 
 def runtime() -> ModuleType:

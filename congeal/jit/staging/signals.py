@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
-from congeal.runtime.errors import PACKAGE_FOLDER, Location, StagingError
+from congeal.runtime.errors import PACKAGE_FOLDER, Location, StagingError, locate
 
 
 class Jump(BaseException):
@@ -15,6 +15,7 @@ class Jump(BaseException):
         self.target, self.value = target, value
 
 
+RETURNED = "returned"  # the target of the paths on which the function returns
 NEVER = object()  # the target of a path on which the program raises, so that nothing follows
 
 
@@ -42,6 +43,13 @@ class Exit:
 
 
 RAISED_AT = "_raised_at"
+
+
+def leave(exit: Exit) -> Any:
+    """Return the result of a run, or raise its exception."""
+    if exit.target is RETURNED:
+        return exit.value
+    raise locate(exit.value, exit.target.location)
 
 
 class Retrace(BaseException):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from unittest import mock
 
 import congeal
-from congeal.jit import InputSpec, entry
+from congeal.jit import InputSpec, runner
 from tests.jit.fuzz.runs import Seen, load_module, make_inputs, run_congeal, run_numpy
 
 _INPUTS = 4
@@ -87,9 +87,9 @@ def _compare_all(seed, code, source, backend):
 
 
 def _loading_for(backend):
-    compile_program = entry.compile_program
+    compile_program = runner.compile_program
     return mock.patch.object(
-        entry, "compile_program", lambda program, *_: compile_program(program, backend)
+        runner, "compile_program", lambda program, *_: compile_program(program, backend)
     )
 
 
