@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from congeal.kernels.cuda.checks import Checks
 from congeal.kernels.cuda.workspace import Workspace
 from congeal.kernels.plan import Host
 from congeal.runtime import dtypes, gpu
@@ -48,11 +49,22 @@ def fetch_view(
     return view.copy().view(dtype)
 
 
+def raise_deferred(checks: Checks, work: Workspace, status: np.ndarray) -> None:
+    """Run the action of the check that has failed on the device. `status` has a word a cell."""
+    words = zip(checks.cells, status[:, None], strict=True)
+    values = {cell: word.view(cell.dtype)[0] for cell, word in words}
+    step, arguments, sizes = checks.deferred[values[checks.failed] - 1]
+    pairs = zip(step.arguments, arguments, strict=True)
+    arrays = [np.full(x.shape, values[cell]) for x, cell in pairs]  # type: ignore[type-var]
+    perform(work, step, {symbol: int(values[cell]) for symbol, cell in sizes.items()}, arrays)
+
+
 def perform(
     work: Workspace, step: Host, sizes: dict[Symbol, int], arrays: list[np.ndarray]
 ) -> list[Any]:
     """Run a step's action. Gives the block and then the sizes of each result, all in one list."""
     work.flush()
+    work.settle()
     outer, state.upload = state.upload, gpu.upload
     try:
         with np.errstate(all="ignore"), untraced():

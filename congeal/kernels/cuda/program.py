@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from congeal.kernels.cuda import attention, modules, products, scattering
+from congeal.kernels.cuda.checks import defer_checks, safe_positions
 from congeal.kernels.cuda.nests import render_loops
 from congeal.kernels.cuda.philox import render_random
 from congeal.kernels.cuda.scalars import (
@@ -30,6 +31,7 @@ from congeal.runtime.places import CUDAPlace
 _RULES: dict[Any, Any] = {
     prims.matmul: products.matmul,
     prims.conv2d: products.conv2d,
+    prims.wrap_index: safe_positions,
     prims.scatter: scattering.scatter,
     prims.nonzero: scattering.nonzero,
     prims.fold: scattering.fold,
@@ -46,12 +48,12 @@ _RENDERERS: dict[type[Kernel], Callable[[Any, Writer], Rendered]] = {
 _MOST_IDLE = 4  # workspaces of a program
 
 
-def _overwriting(plan: Plan) -> set[Buffer]:
-    """The outputs that may lie over an input: where one thread both reads and writes an element."""
+def _overwriting(plan: Plan) -> dict[Buffer, int]:
+    """The outputs that may lie over an input, since one thread reads and writes each element."""
     kernels = [step.kernel for step in plan.steps if isinstance(step, Launch)]
     pointwise = {b for k in kernels if isinstance(k, Loops) and not k.inner for b in k.writes}
-    allowed = {s.buffer for s in plan.steps if isinstance(s, Allocate) and s.over is not None}
-    return allowed & pointwise
+    allocations = (step for step in plan.steps if isinstance(step, Allocate))
+    return {s.buffer: s.over for s in allocations if s.over is not None and s.buffer in pointwise}
 
 
 class Translation:
@@ -60,10 +62,11 @@ class Translation:
     def __init__(self, program: Program) -> None:
         attention.fuse_attention(program)
         self.plan = plan = lower_program(program, None, _RULES)
-        self._on_device = device_variables(plan)
-        gather_into_kernels(plan, self._on_device)
+        self._on_device, overwriting = device_variables(plan), _overwriting(plan)
+        checks = defer_checks(plan, self._on_device, overwriting)
+        gather_into_kernels(plan, self._on_device, checks.failed)
         self.texts: dict[str, int] = {}
-        self.walker = Walker(plan, self._on_device, _overwriting(plan), self._render)
+        self.walker = Walker(plan, self._on_device, overwriting, checks, self._render)
 
     def _render(self, kernel: Kernel) -> tuple[int, Rendered]:
         rendered = _RENDERERS[type(kernel)](kernel, Writer(kernel, self._on_device))
@@ -139,7 +142,11 @@ class CudaProgram:
                     work.release(block)
                 self._prepare(work, *memory)
                 work.is_prepared = True
-            results = self._main(work, *memory, arrays, in_place)
+            try:
+                results = self._main(work, *memory, arrays, in_place)
+            except Exception:
+                work.settle()  # a check on the device may have failed first
+                raise
             work.finish()
         if self._keeps_memory:
             self._idle[stream] = work

@@ -64,8 +64,20 @@ def device_variables(plan: Plan) -> set[Variable]:
     return on_device
 
 
-def gather_into_kernels(plan: Plan, on_device: Collection[Variable]) -> None:
-    """Replace each run of assignments to device variables with one launch."""
+def gather_into_kernels(plan: Plan, on_device: Collection[Variable], failed: Variable) -> None:
+    """Replace each run of assignments to device variables with one launch.
+
+    An assignment to `failed` is a check, which nothing that can fail may overtake.
+    """
+
+    def can_go_first(step: Step, run: list[Assign]) -> bool:
+        if isinstance(step, Allocate):
+            return all(each.target is not failed for each in run)
+        if not isinstance(step, Assign) or step.value.buffers:
+            return False
+        is_read = any(step.target in each.operands for each in run)
+        return not is_read and not any(operand in on_device for operand in step.operands)
+
     for block in every_block(plan.steps):
         steps: list[Step] = []
         run: list[Assign] = []
@@ -75,23 +87,12 @@ def gather_into_kernels(plan: Plan, on_device: Collection[Variable]) -> None:
             if run and not is_member and isinstance(step, Release):
                 held.append(step)
                 continue
-            if run and (
-                len(run) == _LONGEST_RUN if is_member else not _can_go_first(step, run, on_device)
-            ):
+            if run and (len(run) == _LONGEST_RUN if is_member else not can_go_first(step, run)):
                 kernel = Scalars(tuple((each.target, each.value) for each in run))  # type: ignore[misc]
                 steps += [Launch(kernel), *held]
                 run, held = [], []
             (run if is_member else steps).append(step)  # type: ignore[arg-type]
         block[:] = steps[:-1]
-
-
-def _can_go_first(step: Step, run: list[Assign], on_device: Collection[Variable]) -> bool:
-    if isinstance(step, Allocate):
-        return True
-    if not isinstance(step, Assign) or step.value.buffers:
-        return False
-    is_read = any(step.target in each.operands for each in run)
-    return not is_read and not any(operand in on_device for operand in step.operands)
 
 
 def render_scalars(kernel: Scalars, writer: Writer) -> Rendered:

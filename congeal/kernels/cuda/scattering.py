@@ -14,7 +14,6 @@ from congeal.kernels.loops import Kernel, Loops, Sort, Store
 from congeal.kernels.lowering import conditions
 from congeal.kernels.lowering.context import RULES, Lowering
 from congeal.kernels.lowering.reductions import reduce
-from congeal.kernels.lowering.selection import checked_positions
 from congeal.kernels.lowering.updates import writable
 from congeal.kernels.plan import Assign
 from congeal.runtime import prims
@@ -45,7 +44,7 @@ def scatter(lower: Lowering, x: Lazy, index: Lazy, new: Lazy, axis: int, add: bo
     """Sorts the positions, so that one thread can do all the writes to an element, in order."""
     if is_below(index.size, _FEW_POSITIONS) or 0 in new.shape:
         return RULES[prims.scatter](lower, x, index, new, axis=axis, add=add)  # type: ignore[return-value]
-    positions, count = lower.copied(checked_positions(lower, index, x.shape[axis])), index.size
+    positions, count = lower.copied(lower.positions(index, x.shape[axis])), index.size
     order = lower.buffer(int64, count)
     lower.launch(Sort(1, count, positions.buffer, order, lower.buffer(int64, count)))
     shape = product(x.shape[:axis]), count, product(x.shape[axis + 1 :])

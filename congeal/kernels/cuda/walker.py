@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import singledispatchmethod
+from functools import partial, singledispatchmethod
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,10 @@ import numpy as np
 from congeal.kernels import expressions as ex
 from congeal.kernels import plan as steps
 from congeal.kernels.cuda import host
+from congeal.kernels.cuda.checks import Checks
 from congeal.kernels.cuda.products import Gemm
 from congeal.kernels.cuda.scalars import Scalars
+from congeal.kernels.cuda.workspace import CELL_BYTES
 from congeal.kernels.cuda.writer import Rendered
 from congeal.kernels.expressions import Buffer, Expr, Operand, Variable
 from congeal.kernels.layouts import Lazy
@@ -28,7 +30,6 @@ from congeal.runtime.dtypes import FLOATS, bool_, float64, int64
 from congeal.runtime.primitive import PRIMITIVES
 from congeal.runtime.sizes import Symbol, describe
 
-_CELL_BYTES = 8
 _WRAPPED = "(({} + 2**63) % 2**64 - 2**63)"
 _ON_ANY = {"equal": "{} == {}", "not_equal": "{} != {}", "less": "{} < {}"}
 _ON_ANY |= {"less_equal": "{} <= {}", "where": "{1} if {0} else {2}"}
@@ -63,9 +64,11 @@ class Walker:
         plan: Plan,
         on_device: Collection[Variable],
         overwriting: Collection[Buffer],
+        checks: Checks,
         render: Callable[[Kernel], tuple[int, Rendered]],
     ) -> None:
         self.on_device, self.overwriting, self.render = on_device, overwriting, render
+        self.checks = checks
         self.namespace: dict[str, Any] = {"host": host, "full": np.full}
         self._numbers: dict[Any, int] = {}
         self._lines: list[str] = []
@@ -80,6 +83,11 @@ class Walker:
         self.source = "\n".join(self._lines)
 
     def _main(self, plan: Plan) -> None:
+        if cells := self.checks.cells:
+            explain = self.held(partial(host.raise_deferred, self.checks))
+            self.line(f"status = work.watch({len(cells)}, {explain})")
+        for at, variable in enumerate(cells):
+            self.line(f"{self.name(variable)} = status + {CELL_BYTES * at}")
         with self._frame(plan.steps, (), plan.arena_bytes):
             self.walk(plan.steps)
             for position, (buffer, shape) in enumerate(plan.outputs):
@@ -102,13 +110,14 @@ class Walker:
                 targets += [variable for variable, _ in step.kernel.assignments]
             elif isinstance(step, steps.Call):
                 targets += [result for result in step.results if result in self.on_device]
-        cells = [variable for variable in dict.fromkeys(targets) if variable not in given]
-        if size := arena + _CELL_BYTES * len(cells):
+        elsewhere = {*given, *self.checks.cells}
+        cells = [variable for variable in dict.fromkeys(targets) if variable not in elsewhere]
+        if size := arena + CELL_BYTES * len(cells):
             self.line(f"frame = work.allocate({size})")
         if arena:
             self.line("arena = frame.address")
         for at, variable in enumerate(cells):
-            self.line(f"{self.name(variable)} = frame.address + {arena + _CELL_BYTES * at}")
+            self.line(f"{self.name(variable)} = frame.address + {arena + CELL_BYTES * at}")
         yield
         if size:
             self.line("work.release(frame)")
@@ -225,6 +234,8 @@ class Walker:
         given = "".join(f"{moved.get(x) or self._argument(x)}, " for x in kernel.signature[1])
         sizes = "".join(f", {self.size(size)}" for size in rendered.sizes)
         self.line(f"{self.held(rendered.launch)}(work, kernels[{number}], ({given}){sizes})")
+        if isinstance(kernel, Scalars) and self.checks.failed in dict(kernel.assignments):
+            self.line("work.note_check()")
 
     def _array(self, x: Lazy) -> str:
         dtype, shape = self.held(x.expr.dtype), self.size(x.shape)

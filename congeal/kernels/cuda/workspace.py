@@ -2,6 +2,7 @@
 
 Launches wait in the queue until the host needs a result or the call ends. A queue that is equal to
 an earlier one, in every address and size, is replayed as a CUDA graph; so a graph is never stale.
+Whenever the host waits, it first learns whether a check has failed on the device.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import math
 import os
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,9 @@ from congeal.runtime import gpu
 from congeal.runtime.dtypes import DType
 from congeal.runtime.errors import Location, locate
 
+CELL_BYTES = 8  # of a variable on the device
 _LONGEST_QUEUE = 512
+_MOST_UNREAD = 4096  # checks; only one of them may end a loop that never waits
 _SHORTEST_GRAPH = 3
 _MOST_GRAPHS = 256
 _MOST_REMEMBERED = 16 * _MOST_GRAPHS
@@ -58,6 +61,14 @@ class Block:
         self.address, self.size, self.count = self.memory.ptr, size, 0
 
 
+class _Status(NamedTuple):
+    """The cells that checks write, their copy in main memory, and what raises their error."""
+
+    block: Block
+    words: np.ndarray
+    explain: Callable[[Workspace, np.ndarray], None]
+
+
 class Workspace:
     """Serves one call at a time."""
 
@@ -70,6 +81,8 @@ class Workspace:
         self._seen: set[int] = set()
         self._blas: Blas | None = None
         self._replays = os.environ.get("CONGEAL_CUDA_GRAPHS") != "0"
+        self._status: _Status | None = None
+        self._unread = 0
         # What the program keeps here from call to call.
         self.constants: list[Any] | None = None
         self.derived: dict[int, Block] = {}
@@ -104,9 +117,39 @@ class Workspace:
                 graph = self._graphs[launches] = gpu.capture(launch_all)
             graph.launch(gpu.current_stream())
 
+    def watch(self, cells: int, explain: Callable[[Workspace, np.ndarray], None]) -> int:
+        """The address of the cells for checks. If the first is set, `explain` gets them all."""
+        if self._status is None:
+            block = self.allocate(CELL_BYTES * cells)
+            self._status = _Status(block, np.empty(cells, np.int64), explain)
+            gpu.clear_bytes(block.address, block.size)
+        return self._status.block.address
+
+    def note_check(self) -> None:
+        """The last launch may set the first of the cells."""
+        self._unread += 1
+        if self._unread >= _MOST_UNREAD:
+            self.settle()
+
+    def settle(self) -> None:
+        """Raise the error of a check that has failed. It waits only if some are still unread."""
+        if self._unread:
+            self._download([])
+
+    def _download(self, copies: list[tuple[np.ndarray, int]]) -> None:
+        """Fill arrays from addresses, with one wait for them and the checks together."""
+        self.flush()
+        status, self._unread = self._status if self._unread else None, 0
+        for array, address in copies + ([(status.words, status.block.address)] if status else []):
+            gpu.copy_bytes(gpu.address_of(array), address, array.nbytes)
+        gpu.current_stream().synchronize()
+        if status and status.words[0]:
+            status.explain(self, status.words)
+
     def finish(self) -> None:
         """End a call. The next one gets the same addresses if it asks for the same sizes."""
         self.flush()
+        self.settle()
         self._spare, self._free = self._free, {}
         for blocks in self._spare.values():
             blocks.sort(key=lambda block: block.address)
@@ -183,10 +226,8 @@ class Workspace:
 
     def read(self, address: int, dtype: DType, count: int) -> np.ndarray:
         """Wait for the device, and copy elements from it."""
-        self.flush()
         array = np.empty(count, dtype)
-        gpu.copy_bytes(gpu.address_of(array), address, array.nbytes)
-        gpu.current_stream().synchronize()
+        self._download([(array, address)])
         return array
 
     def holding(self, array: np.ndarray, at: Location | None) -> Block:

@@ -16,6 +16,7 @@ from congeal.kernels.lowering import conditions
 from congeal.kernels.lowering.conditions import Condition
 from congeal.kernels.lowering.origins import Origins
 from congeal.kernels.plan import Assign, Host, Launch, Plan, Routine, Step
+from congeal.runtime import prims
 from congeal.runtime.dtypes import DType, bool_, int64
 from congeal.runtime.ir import Block, Op, Program, Value
 from congeal.runtime.primitive import Primitive
@@ -142,6 +143,10 @@ class Lowering:
             return None
         return value.block.ops[self._last_use[value]]
 
+    def is_last_use(self, value: Value) -> bool:
+        """Whether the rest of the current block does without a value."""
+        return self._last_use[value] == self._position
+
     def needed_later(self) -> list[Value]:
         """The values that exist now and that the rest of the current block uses."""
         later = (value for value, last in self._last_use.items() if last > self._position)
@@ -224,6 +229,10 @@ class Lowering:
             return lazy.reshaped(shape)
         except NotStrided:
             return self.copied(lazy).reshaped(shape)
+
+    def positions(self, index: Lazy, size: Size) -> Lazy:
+        """Positions that are safe to use on an axis, by the back end's rule for `wrap_index`."""
+        return self._rules[prims.wrap_index](self, index, size=size)  # type: ignore[return-value]
 
     def require(self, *wanted: Condition) -> None:
         """Unless all hold, raise what the interpreter would for the current op."""

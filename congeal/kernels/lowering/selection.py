@@ -48,7 +48,7 @@ def picked(x: Lazy, positions: Lazy, axis: int) -> Lazy:
 
 @lowers(prims.take)
 def _take(lower: Lowering, x: Lazy, index: Lazy, axis: int) -> Lazy:
-    positions = checked_positions(lower, index, x.shape[axis])
+    positions = lower.positions(index, x.shape[axis])
     if not x.expr.axes:
         return Lazy(lower.op.output.shape, x.expr)
     return picked(lower.stored(x), positions, axis)

@@ -13,7 +13,7 @@ from congeal.kernels.layouts import Lazy, pitched_strides
 from congeal.kernels.loops import Loops, Store
 from congeal.kernels.lowering import conditions
 from congeal.kernels.lowering.context import Lowering, lowers
-from congeal.kernels.lowering.selection import checked_positions, picked
+from congeal.kernels.lowering.selection import picked
 from congeal.kernels.lowering.windows import sliding
 from congeal.kernels.plan import Reserve, Share
 from congeal.runtime import prims
@@ -24,7 +24,8 @@ from congeal.runtime.sizes import Size, Sizes, Symbol, product
 IN_PLACE = (prims.concat, prims.update_slice, prims.scatter)
 
 
-def _can_take_over(x: Lazy, axis: int = 0) -> bool:
+def can_take_over(x: Lazy, axis: int = 0) -> bool:
+    """Whether `x` is a row-major view of memory that the program owns."""
     return x.pitch(axis) is not None and x.buffer.storage in ("temporary", "shared")
 
 
@@ -57,7 +58,7 @@ def _taken_over(
 
 def writable(lower: Lowering, x: Lazy, *others: Lazy) -> tuple[Lazy, list[Lazy]]:
     """A row-major view with the elements of `x` that may be written to; and the other inputs."""
-    if x.shape and _can_take_over(x):
+    if x.shape and can_take_over(x):
         return _taken_over(lower, x, 0, x.shape[0], others)
     return lower.copied(x), list(others)
 
@@ -74,7 +75,7 @@ def _update_slice(lower: Lowering, x: Lazy, new: Lazy, starts: Sizes, steps: Siz
 def _concat(lower: Lowering, *parts: Lazy, axis: int) -> Lazy:
     shape, first = lower.op.output.shape, parts[0]
     start = first.shape[axis]
-    if lower.repeats and not isinstance(start, int) and _can_take_over(first, axis):
+    if lower.repeats and not isinstance(start, int) and can_take_over(first, axis):
         out, rest = _taken_over(lower, first, axis, shape[axis], parts[1:])
     else:
         out, rest, start = lower.empty(first.expr.dtype, shape), list(parts), 0
@@ -87,10 +88,18 @@ def _concat(lower: Lowering, *parts: Lazy, axis: int) -> Lazy:
 
 @lowers(prims.scatter)
 def _scatter(lower: Lowering, x: Lazy, index: Lazy, new: Lazy, axis: int, add: bool) -> Lazy:
-    positions = checked_positions(lower, index, x.shape[axis])
+    positions = lower.positions(index, x.shape[axis])
     if 0 in new.shape:
         return x
     out, (positions, new) = writable(lower, x, positions, new)
+    write_at(lower, out, positions, new, axis, add)
+    return out
+
+
+def write_at(
+    lower: Lowering, out: Lazy, positions: Lazy, new: Lazy, axis: int, add: bool = False
+) -> None:
+    """Scatter into a writable view, at positions that are known to be in range."""
     along = range(axis, axis + len(positions.shape))
     order = [other for other in range(len(new.shape)) if other not in along] + list(along)
     at, shift, _ = picked(out, positions, axis).transposed(order).expr.args
@@ -98,7 +107,6 @@ def _scatter(lower: Lowering, x: Lazy, index: Lazy, new: Lazy, axis: int, add: b
     store = Store(out.buffer, at, new.expr, per_row=False, shift=shift, adds=add)
     inner = new.shape[split:] or (1,)
     lower.launch(Loops(new.shape[:split], (store,), inner, ordered=len(inner)))
-    return out
 
 
 @lowers(prims.fold)
