@@ -1,25 +1,19 @@
-"""congeal: a dynamic-to-static compiler for Python tensor programs."""
+"""congeal: a dynamic-to-static compiler for Python tensor programs.
+
+Importing it loads the eager API, and the part of the compiler that every program goes through.
+The rest, tracing and LLVM included, loads on first use.
+"""
 
 # ruff: noqa: F405
 
-from congeal import (
-    autograd,
-    device,
-    dygraph,
-    framework,
-    io,
-    jit,
-    linalg,
-    nn,
-    ops,
-    optimizer,
-    regularizer,
-)
+from typing import TYPE_CHECKING
+
+from congeal import autograd, jit, nn, ops
 from congeal import ops as tensor
 from congeal.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
-from congeal.io.nested import load, save
-from congeal.io.readers import batch
 from congeal.kernels import get_num_threads, set_num_threads
+from congeal.kernels import lowering as _lowering  # noqa: F401
+from congeal.kernels import passes as _passes  # noqa: F401
 from congeal.lazy import on_first_use
 from congeal.nn.parameter import ParamAttr, create_parameter
 from congeal.ops import *  # noqa: F403
@@ -50,6 +44,27 @@ from congeal.runtime.places import (
 from congeal.runtime.random import get_rng_state, set_rng_state
 from congeal.runtime.tensor import Tensor
 
+if TYPE_CHECKING:
+    from congeal import (
+        audio,
+        dataset,
+        device,
+        distributed,
+        dygraph,
+        framework,
+        io,
+        linalg,
+        onnx,
+        optimizer,
+        regularizer,
+        static,
+        utils,
+    )
+    from congeal.distributed import DataParallel
+    from congeal.io.nested import load, save
+    from congeal.io.readers import batch
+    from congeal.static.program import enable_static
+
 __version__ = "0.1.0"
 
 __all__ = ["dygraph", "jit", "linalg", "nn", "onnx", "static"]
@@ -68,15 +83,15 @@ __all__ += ["batch", "dataset", "enable_static", "utils"]
 __all__ += ["DataParallel", "distributed"]
 __all__ += ops.__all__
 
+_PACKAGES = """audio dataset device distributed dygraph framework io linalg onnx optimizer
+    regularizer static utils"""
 __getattr__, __dir__ = on_first_use(
     __name__,
-    audio="congeal.audio",
-    bfloat16="congeal.runtime.dtypes:bfloat16",
-    DataParallel="congeal.distributed:DataParallel",
-    dataset="congeal.dataset",
-    distributed="congeal.distributed",
-    enable_static="congeal.static.program:enable_static",
-    onnx="congeal.onnx",
-    static="congeal.static",
-    utils="congeal.utils",
+    **{name: f".{name}" for name in _PACKAGES.split()},
+    DataParallel=".distributed",
+    batch=".io.readers",
+    bfloat16=".runtime.dtypes",
+    enable_static=".static.program",
+    load=".io.nested",
+    save=".io.nested",
 )

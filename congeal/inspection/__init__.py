@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import html
-
 from congeal.runtime.ir import Program
 
 FORMATS = "html", "svg", "dot"
@@ -19,6 +17,8 @@ def draw(program: Program, format: str) -> str:
 
 def notebook_view(program: Program) -> str:
     """The page in a frame that cannot reach the notebook."""
+    import html
+
     return (
         '<iframe sandbox="allow-scripts" style="width: 100%; height: 640px; border: 0" '
         f'srcdoc="{html.escape(draw(program, "html"))}"></iframe>'

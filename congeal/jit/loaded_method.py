@@ -1,4 +1,7 @@
-"""A method of a loaded Layer: binds its arguments, and runs or inlines its program."""
+"""A method of a loaded Layer: binds its arguments, and runs or inlines its program.
+
+Most of `staging` is imported only where it is needed, since a process that serves needs little.
+"""
 
 from __future__ import annotations
 
@@ -15,9 +18,7 @@ from congeal.jit.runner import Runner
 from congeal.jit.spec import ArgumentError, InputSpec, match_specs
 from congeal.jit.staging.checks import Checks, Miss
 from congeal.jit.staging.inlined import Inlined
-from congeal.jit.staging.separation import Separation
 from congeal.jit.staging.signals import leave
-from congeal.jit.staging.transport import Rebuilder
 from congeal.jit.staging.values import Choice
 from congeal.runtime import gpu, views
 from congeal.runtime.creation import as_argument, as_tensor
@@ -179,6 +180,8 @@ class LoadedMethod(Inlined):
         return True
 
     def _check_separation(self, inputs: list[Tensor]) -> None:
+        from congeal.jit.staging.separation import Separation
+
         written = set(self.method.program.updates.values())
         others = [x for at, x in enumerate(inputs) if at not in written]
         if not Separation((), ())([inputs[at] for at in written], others):
@@ -214,6 +217,8 @@ class LoadedMethod(Inlined):
         return self._dispatch
 
     def _result(self, leaves: Sequence[Tensor]) -> Any:
+        from congeal.jit.staging.transport import Rebuilder
+
         exit = Rebuilder(self.method.result, leaves).build()
         return exit.each(leave) if type(exit) is Choice else leave(exit)
 

@@ -6,6 +6,7 @@ import os
 import warnings
 from typing import Any, Self
 
+import congeal.inspection  # noqa: F401  (it gives a program its view in a notebook)
 from congeal.jit.archive import Archive, LoadError, read_archive
 from congeal.jit.loaded_method import LoadedMethod
 from congeal.jit.manifest import RANDOM_KEY, decode_manifest

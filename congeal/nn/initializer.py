@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -167,6 +166,8 @@ class TruncatedNormal(Initializer):
         ends = sorted(side * (end - mean) / std for end in (self._low, self._high))
         first, last = (math.erfc(-end / math.sqrt(2)) / 2 for end in ends)
         if last - first < 0.1:  # most draws would be rejected, so invert the distribution
+            from statistics import NormalDist
+
             levels = _generator(dtype).uniform(first, last, count).clip(1e-300)
             scores = np.fromiter(map(NormalDist().inv_cdf, levels.tolist()), float, count)
             return (mean + side * std * scores).clip(self._low, self._high).reshape(shape)

@@ -102,6 +102,25 @@ def test_it_loads_in_a_process_without_the_source(tmp_path):
     assert done.stdout == "[1.0, 0.25, 0.125] Verdict(score=3, label='3 times')\n", done.stderr
 
 
+def test_serving_imports_no_tracing_and_tracing_imports_what_it_meets(tmp_path):
+    cg.jit.save(cg.nn.Linear(2, 2), tmp_path / "model", [InputSpec([None, 2])])
+    (tmp_path / "serve.py").write_text("""
+import sys, congeal as cg
+with cg.no_grad():
+    assert cg.jit.load("model")(cg.ones([3, 2])).shape == [3, 2]
+unneeded = "jit.convert jit.staging.session nn.functional nn.layers optimizer io.loader static"
+assert not {"gast", *(f"congeal.{name}" for name in unneeded.split())} & sys.modules.keys()
+
+@cg.jit.to_static(backend="reference")
+def length(x):
+    return cg.linalg.norm(cg.nn.functional.relu(x))
+
+assert length(cg.to_tensor([3.0, -1.0, 4.0])) == length(cg.to_tensor([0.0, 5.0, -2.0])) == 5
+assert len(length.program_cache) == 1
+""")
+    subprocess.run([sys.executable, "serve.py"], cwd=tmp_path, check=True)
+
+
 def test_nested_arguments_and_built_in_values(reload):
     def function(parts, extra, gain=2):
         return (parts[0] - parts[1]) * gain + extra["bias"]
