@@ -46,12 +46,23 @@ def at_most(x: Value, limit: float) -> Value:
     return (x > limit).select(limit, x)
 
 
+def at_least(x: Value, limit: float) -> Value:
+    """NaN stays NaN."""
+    return (x < limit).select(limit, x)
+
+
+def _split(x: Value, bias: int, sign: int = 1) -> tuple[Value, Value]:
+    """`n + bias`, in the low 22 bits, and a small `r`, such that `x` is `sign * n * log(2) + r`."""
+    shifted = fma(x, sign / math.log(2), _ROUNDER + bias)
+    n = shifted - (_ROUNDER + bias)
+    r = fma(n, -sign * _LN2_LOW, fma(n, -sign * _LN2_HIGH, x))
+    return shifted.convert("bitcast", "i32"), r
+
+
 def _reduced(x: Value, bias: int = _BIAS) -> tuple[Value, Value]:
     """`n + bias`, in the low 22 bits, and `q`, such that `exp(x)` is `2**n * (1 + q)`."""
-    shifted = fma(x, 1 / math.log(2), _ROUNDER + bias)
-    n = shifted - (_ROUNDER + bias)
-    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    return shifted.convert("bitcast", "i32"), fma(polynomial(r, _EXP_TAIL), r * r, r)
+    n, r = _split(x, bias)
+    return n, fma(polynomial(r, _EXP_TAIL), r * r, r)
 
 
 def _power_of_two(biased: Value) -> Value:
@@ -76,9 +87,11 @@ def _exp(x: Value) -> Value:
 
 def _sigmoid(x: Value) -> Value:
     # Beyond these limits the sum below is 1 or infinity, so one factor is enough for exp.
-    n, q = _reduced(-at_most((x < -88.7).select(-88.7, x), 80.0))
-    scale = _power_of_two(n)
-    return 1.0 / fma(scale, q + 1.0, 1.0)
+    n, r = _split(at_most(at_least(x, -88.7), 80.0), _BIAS, sign=-1)
+    # exp(r) is taken as a ratio of cubics, since there is a division anyway.
+    even, odd = fma(r * r, 1 / 10, 1.0), fma(r * r, 1 / 120, 0.5)
+    rising, falling = fma(r, odd, even), fma(-r, odd, even)
+    return rising / fma(_power_of_two(n), falling, rising)
 
 
 def _tanh(x: Value) -> Value:
