@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from congeal.runtime.dtypes import DType, bool_, int64
+from congeal.runtime.dtypes import DType, bool_, int32, int64
 from congeal.runtime.errors import Location
 from congeal.runtime.sizes import Size, Sizes, Symbol
 
@@ -153,6 +153,20 @@ def cast(expr: Expr, dtype: DType) -> Expr:
 def both(a: Expr, b: Expr) -> Expr:
     """Whether two conditions hold."""
     return b if a is TRUE else a if b is TRUE else apply("bit_and", a, b)
+
+
+def first_position(hit: Expr, axis: int, length: Size) -> Expr:
+    """The first position along the only inner axis at which `hit` holds, or else the last."""
+    counter = int32 if isinstance(length, int) and length < 2**31 else int64
+    position, last = index(0) if length == 1 else along(axis), index(length - 1)
+    element = apply("where", hit, cast(position, counter), cast(last, counter))
+    return make("reduce", counter, element, attr=("minimum", axis))
+
+
+def is_first_position(reduction: Expr, length: Size) -> bool:
+    """Whether `first_position` made it, so that the first hit settles its value."""
+    (element,), axis = reduction.args, reduction.attr[1]
+    return element.op == "where" and reduction is first_position(element.args[0], axis, length)
 
 
 def walk(roots: Iterable[Expr], known: Container[Expr] = ()) -> list[Expr]:

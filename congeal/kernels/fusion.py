@@ -14,7 +14,17 @@ from congeal.kernels import expressions as ex
 from congeal.kernels.expressions import Buffer, Expr, Operand
 from congeal.kernels.layouts import NotStrided, memory_order, regroup
 from congeal.kernels.loops import Loops, Nest, Product
-from congeal.kernels.plan import Assign, Host, Launch, Plan, Step, every_block, every_step
+from congeal.kernels.plan import (
+    Assign,
+    Host,
+    Launch,
+    Plan,
+    Reserve,
+    Share,
+    Step,
+    every_block,
+    every_step,
+)
 from congeal.runtime.sizes import Sizes, product
 
 _REACH = 48  # how many steps back a partner may be; it keeps the pass linear
@@ -38,6 +48,10 @@ def fuse(plan: Plan) -> None:
 def _writes(step: Step) -> set[Operand]:
     if isinstance(step, Launch):
         return set(step.kernel.writes)
+    if isinstance(step, Share):  # a reader of the source that came later would force a copy
+        return {step.source, step.target}
+    if isinstance(step, Reserve):
+        return {step.buffer, step.new_pitch}
     return {step.target} if isinstance(step, Assign) else set()
 
 
@@ -53,7 +67,7 @@ def _merge_backwards(steps: list[Step], position: int) -> int | None:
     buffers = {operand for operand in late.operands if isinstance(operand, Buffer)}
     for start in range(position - 1, max(position - _REACH, 0) - 1, -1):
         early = steps[start]
-        if not isinstance(early, (Launch, Assign)) and not _is_check(early):
+        if not isinstance(early, (Launch, Assign, Share, Reserve)) and not _is_check(early):
             break
         if not isinstance(early, Launch) or buffers.isdisjoint(early.operands):
             continue

@@ -67,3 +67,38 @@ def test_a_projection_leaves_a_counted_loop(function, axis, products_in_loop):
         op for op in optimize(compiled.main_program).body.ops if op.primitive.name == "while"
     ]
     assert sum(op.primitive.name == "matmul" for op in loop.regions[0].walk()) == products_in_loop
+
+
+def marks(x, places, new):
+    counter = cg.arange(x.shape[-1])
+    for place in places:
+        x = cg.where(counter == place, new, x)
+    return x
+
+
+def marks_rows(x, places, new):
+    counter, before = cg.arange(x.shape[0])[:, None], x
+    for place in places:
+        x, before = cg.where(place == counter, before * 2 + new, x), x
+    return x + before
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("function", "shape", "new"),
+    [
+        (marks, (70,), ()),
+        (marks, (70,), (70,)),
+        (marks, (3, 70), (3, 1)),
+        (marks_rows, (70, 5), ()),
+    ],
+)
+def test_a_mask_of_one_position_in_a_loop(function, shape, new, is_dynamic):
+    sizes = [None if n == 70 and is_dynamic and 70 not in new else n for n in shape]
+    specs = [cg.jit.InputSpec(sizes), cg.jit.InputSpec([None], "int64")]
+    compiled, places = cg.jit.to_static(function, specs), cg.to_tensor([3, -1, 69, 70, 0, 3])
+    for length in (70, 1, 0) if None in sizes else (70,):
+        x = noise(*(length if n == 70 else n for n in shape))
+        arguments = cg.to_tensor(x), places, cg.to_tensor(noise(*new))
+        np.testing.assert_array_equal(compiled(*arguments).numpy(), function(*arguments).numpy())
+        np.testing.assert_array_equal(arguments[0].numpy(), x)

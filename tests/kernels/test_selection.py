@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import congeal as cg
 from congeal.runtime import prims
 from tests.kernels.comparing import check, check_static, sample, trace
 
@@ -20,3 +21,13 @@ def test_the_start_of_an_order(start, size, descending):
 @pytest.mark.parametrize("dtype", ["bool", "float16", "float32", "float64"])
 def test_short_steps(dtype):
     check_static(lambda x: [x[:, 1::step] for step in (2, 3, 4)], sample(dtype, 2, 302))
+
+
+@pytest.mark.parametrize("length", [131, None])
+@pytest.mark.parametrize("name", ["argmax", "argmin"])
+def test_a_search_stops_at_the_first_extreme_or_nan(name, length):
+    x = np.round(np.random.default_rng(0).normal(size=(134, 131))).astype("float32")
+    x[range(131), range(131)] = 9 if name == "argmax" else -9
+    x[:40, -1], x[131, [77, 130]], x[132], x[133] = x[0, 0], np.nan, -np.inf, np.inf
+    search = cg.jit.to_static(lambda x: getattr(cg, name)(x, 1), [cg.jit.InputSpec([None, length])])
+    np.testing.assert_array_equal(search(x).numpy(), getattr(x, name)(1))

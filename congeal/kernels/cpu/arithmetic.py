@@ -91,7 +91,8 @@ def _on_floats(name: str, x: Value, *rest: Value, is_constant: bool) -> Value:
     return _from_library(name, x, *rest)
 
 
-def _any_lane(flags: Value) -> Value:
+def any_lane(flags: Value) -> Value:
+    """Whether some flag of a vector is set."""
     if flags.lanes == 1:
         return flags
     return flags.f.call("i1", f"llvm.vector.reduce.or.{flags.suffix}", flags)
@@ -100,7 +101,7 @@ def _any_lane(flags: Value) -> Value:
 def _periodic(name: str, x: Value) -> Value:
     """The polynomial, and the C library for the rare angles that it cannot reduce."""
     result, is_huge = x.f.cell(APPROXIMATIONS[name](x)), x.f.intrinsic("fabs", x) > MAX_ANGLE
-    with x.f.when(_any_lane(is_huge)):
+    with x.f.when(any_lane(is_huge)):
         result.value = is_huge.select(_from_library(name, x), result.value)
     return result.value
 
@@ -171,7 +172,7 @@ def _integer_power(x: Value, y: Value, unsigned: bool) -> Value:
     is_negative = f.constant("i1", False, x.lanes) if unsigned else y < 0
     result, base, left = f.cell(x.like(1)), f.cell(x), f.cell(is_negative.select(y & 1, y))
     with f.repeat() as done:
-        f.leave_unless(_any_lane(left.value.ne(0)), done)
+        f.leave_unless(any_lane(left.value.ne(0)), done)
         result.value *= (left.value & 1).ne(0).select(base.value, 1)
         base.value *= base.value
         left.value = f.binary("lshr", left.value, 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from congeal.kernels import expressions as ex
+from congeal.kernels.cpu.frame import blocks
 from congeal.kernels.cpu.schedule import Schedule
 from congeal.kernels.layouts import reindex
 from congeal.kernels.loops import Loops, Store
@@ -14,7 +15,7 @@ _LIGHT = 12  # instructions for each row, beyond which the loads no longer set t
 
 
 def rows_at_once(kernel: Loops, schedule: Schedule) -> int:
-    """How many neighbouring rows one pass should take: more than 1 for a matrix times a vector."""
+    """How many rows one pass should take: more than 1 for a matrix times a vector."""
     rows = kernel.outer[-1] if kernel.outer else 1
     if not schedule.is_inner or kernel.ordered or schedule.cost > _LIGHT:
         return 1
@@ -23,7 +24,7 @@ def rows_at_once(kernel: Loops, schedule: Schedule) -> int:
     split = len(kernel.outer)
     loads = [part for part in kernel.parts if part.op == "load" and part.axes]
     shares = any(not load.axes >> (split - 1) & 1 for load in loads)
-    # The last group overlaps the one before it, so it must not read what that one has written.
+    # The last share overlaps the one before it, so it must not read what that one has written.
     can_overlap = all(load.axes >> split for load in loads) and not any(
         s.adds for s in kernel.stores
     )
@@ -31,8 +32,13 @@ def rows_at_once(kernel: Loops, schedule: Schedule) -> int:
 
 
 def jammed(kernel: Loops, count: int) -> Loops:
-    """A kernel that does, at each position of the last outer axis, that row and the next ones."""
-    axis, rank = len(kernel.outer) - 1, len(kernel.shape)
+    """A kernel whose last outer axis is shorter, and that does `count` rows at each position.
+
+    Those rows are far apart, since memory delivers most to several long streams.
+    """
+    axis, rank, rows = len(kernel.outer) - 1, len(kernel.shape), kernel.outer[-1]
+    assert isinstance(rows, int)
+    share = blocks(rows, count)
 
     def stores_of(row: int) -> tuple[Store, ...]:
         def moved(expr: ex.Expr) -> ex.Expr:
@@ -40,4 +46,6 @@ def jammed(kernel: Loops, count: int) -> Loops:
 
         return kernel.rewritten(moved).stores
 
-    return replace(kernel, stores=tuple(store for row in range(count) for store in stores_of(row)))
+    firsts = (min(part * share, rows - share) for part in range(count))
+    stores = tuple(store for row in firsts for store in stores_of(row))
+    return replace(kernel, outer=(*kernel.outer[:-1], share), stores=stores)

@@ -19,6 +19,7 @@ from congeal.kernels.cpu.formats import register_type
 from congeal.kernels.cpu.frame import KernelFrame, blocks
 from congeal.kernels.cpu.jamming import jammed, rows_at_once
 from congeal.kernels.cpu.schedule import Schedule, cost_of
+from congeal.kernels.cpu.searching import search
 from congeal.kernels.cpu.site import Site
 from congeal.kernels.cpu.traffic import Traffic
 from congeal.kernels.cpu.transposing import across_tile
@@ -33,6 +34,7 @@ _TILED_UNIT = 64  # the same along each side, where it transposes
 _SUM_STEPS = 64  # a float sum moves to a float64 total after this many, which keeps it accurate
 _MAX_KEPT_LENGTH = 4096  # of a row whose values are kept on the stack from pass to pass
 _MAX_KEPT_VALUES = 4
+_FAR = 128  # from this length on, stopping a search early is worth a mispredicted branch
 
 
 class _Pass(NamedTuple):
@@ -94,17 +96,14 @@ class _Nest:
             spans = {axis: self.lanes if kernel.inner else PIECE if self.cuts else _UNIT}
 
         def grid(site: Site) -> list[Int]:
-            steps = {self.split - 1: self.jam} | spans
-            return [blocks(site.size(n), steps.get(a, 1)) for a, n in enumerate(kernel.outer)]
+            return [blocks(site.size(n), spans.get(a, 1)) for a, n in enumerate(kernel.outer)]
 
         per_cycle = 2 * min(self.lanes, self.frame.machine.lanes(float32))
-        with self.frame.body(grid, product(kernel.shape) * self.schedule.cost, per_cycle) as top:
+        work = product(kernel.shape) * self.jam * self.schedule.cost
+        with self.frame.body(grid, work, per_cycle) as top:
             top.hoist(kernel.exprs)
             self.traffic.begin(top)
             with self.frame.units(top, alternates=self.jam > 1) as place:
-                if self.jam > 1:
-                    last = top.size(kernel.outer[-1]) - self.jam
-                    place[-1] = top.f.smaller(place[-1] * self.jam, last)
                 site = top.at({a: position for a, position in enumerate(place) if a not in spans})
                 site.hoist(kernel.exprs)
                 bounds = {}
@@ -159,32 +158,47 @@ class _Nest:
         for number, current in enumerate(self.passes):
             site.hoist(self.kernel.exprs)
             later = [root for other in self.passes[number + 1 :] for root in other.roots]
-            self._pass(site, current, later, is_slowest=current is slowest)
+            if self._is_search(current):
+                (wanted,), length = current.reductions, site.size(self.kernel.inner[0])
+                row = self._with_kept(self._innermost(site, self.split, 0, length), current.roots)
+                site.known[wanted] = search(site, wanted, row)
+            else:
+                self._pass(site, current, later, is_slowest=current is slowest)
         site.store([store for store in self.kernel.stores if store.per_row])
+
+    def _is_search(self, current: _Pass) -> bool:
+        inner, (reductions, stores) = self.kernel.inner, current
+        is_long = self.schedule.is_inner and len(inner) == 1 and not is_below(inner[0], _FAR)
+        is_alone = len(reductions) == 1 and not stores
+        return is_long and is_alone and ex.is_first_position(reductions[0], inner[0])
+
+    def _with_kept(self, loop: Iterator[Site], roots: list[Expr]) -> Iterator[Site]:
+        """A loop over the row, in which what earlier passes have kept is known."""
+        for inner in loop:
+            needed, position = arguments(roots, inner.known | self.kept), inner.position[self.split]
+            for part, space in self.kept.items():
+                if part in needed:
+                    inner.known[part] = space.load(register_type(part.dtype), position, self.lanes)
+            yield inner
 
     def _pass(self, site: Site, current: _Pass, later: list[Expr], is_slowest: bool) -> None:
         f, lanes, count, roots = site.f, self.lanes, product(self.kernel.inner), current.roots
         is_long = not is_below(count, 2 * _SUM_STEPS * (lanes if self.schedule.is_inner else 1) + 1)
         scans = [part for part in ex.walk(roots) if part.op == "scan"]
         totals = [Accumulator(f, expr, lanes, is_long) for expr in current.reductions + scans]
-        known = site.known | self.kept
-        needed = arguments(roots, known)
-        reused = {part: space for part, space in self.kept.items() if part in needed}
-        keeping = self._worth_keeping(roots, later, known)
+        keeping = self._worth_keeping(roots, later, site.known | self.kept)
         spaces = {part: f.stack(register_type(part.dtype), self.room) for part in keeping}
         axes = sorted(range(self.split, len(self.kernel.shape)), key=lambda axis: axis == self.axis)
-        for inner in self._inner_loops(site, axes, roots, [t for t in totals if t.total]):
-            position = inner.position[self.split]
+        loops = self._inner_loops(site, axes, roots, [t for t in totals if t.total])
+        for inner in self._with_kept(loops, roots):
             if is_slowest:
                 self.traffic.fetch_next_row(inner)
-            for part, space in reused.items():
-                inner.known[part] = space.load(register_type(part.dtype), position, lanes)
             for total in totals:
                 running = total.add(inner)
                 if total.expr.op == "scan":
                     inner.known[total.expr] = running
             for part, space in spaces.items():
-                space.store(inner.value(part).splat(lanes), position)
+                space.store(inner.value(part).splat(lanes), inner.position[self.split])
             inner.store(current.stores)
         self.kept |= spaces
         for total in totals[: len(current.reductions)]:

@@ -11,7 +11,7 @@ from congeal.kernels.expressions import Buffer
 from congeal.kernels.fusion import fuse
 from congeal.kernels.hoisting import hoist_from_loops, set_aside_steady_work
 from congeal.kernels.layouts import Lazy
-from congeal.kernels.lowering import conditions, control, convolution, effects, elements  # noqa: F401
+from congeal.kernels.lowering import conditions, control, convolution, effects, masking  # noqa: F401
 from congeal.kernels.lowering.context import Lowering
 from congeal.kernels.memory import plan_memory
 from congeal.kernels.overwriting import plan_overwrites

@@ -63,8 +63,12 @@ def _stretched(lower: Lowering, x: Lazy, shape: Sizes) -> Lazy:
     return (x if x.size == product(shape) else lower.reusable(x)).stretched(shape)
 
 
-@lowers(*(p for p in PRIMITIVES.values() if p.kind == "elementwise" and p is not prims.wrap_index))
-def _elementwise(lower: Lowering, *inputs: Lazy, dtype: DType | None = None) -> Lazy:
+_HAVE_OWN_RULES = prims.where, prims.wrap_index
+
+
+@lowers(*(p for p in PRIMITIVES.values() if p.kind == "elementwise" and p not in _HAVE_OWN_RULES))
+def elementwise(lower: Lowering, *inputs: Lazy, dtype: DType | None = None) -> Lazy:
+    """The current op, applied to each element."""
     if dtype is not None:
         return inputs[0].cast(dtype)
     shape = lower.op.output.shape

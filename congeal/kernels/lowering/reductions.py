@@ -16,7 +16,7 @@ from congeal.kernels.lowering import conditions
 from congeal.kernels.lowering.context import Lowering, is_scalar, lowers
 from congeal.kernels.lowering.windows import unrolled
 from congeal.runtime import prims
-from congeal.runtime.dtypes import FLOATS, accumulator, float64, int32, int64
+from congeal.runtime.dtypes import FLOATS, accumulator, float64, int64
 from congeal.runtime.sizes import product
 
 _COMBINERS = {
@@ -106,16 +106,12 @@ def _position(lower: Lowering, x: Lazy, axis: int) -> Lazy:
     """Finds the extreme, and then the first place that has it: both passes are plain vectors."""
     _require_elements(lower, x, [axis])
     how = "maximum" if lower.op.primitive is prims.argmax else "minimum"
-    length = x.shape[axis]
-    counter = int32 if isinstance(length, int) and length < 2**31 else int64
 
     def first_extreme(element: Expr, outer: int) -> Expr:
         hit = ex.apply("equal", element, _combined(how, element, outer))
         if element.dtype in FLOATS:
             hit = ex.apply("bit_or", hit, ex.apply("not_equal", element, element))
-        position = ex.cast(ex.index(0) if length == 1 else ex.along(outer), counter)
-        last = ex.cast(ex.index(length - 1), counter)
-        return ex.cast(_combined("minimum", ex.apply("where", hit, position, last), outer), int64)
+        return ex.cast(ex.first_position(hit, outer, x.shape[axis]), int64)
 
     return _per_row(lower, x.cast(accumulator(x.expr.dtype)), [axis], first_extreme)
 
