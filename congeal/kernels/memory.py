@@ -23,6 +23,12 @@ def plan_memory(plan: Plan, switches: Switches) -> None:
     plan.arena_bytes = planner.arena_bytes
 
 
+def padded_bytes(buffer: Buffer) -> int:
+    """The room that a buffer of static size takes beside others."""
+    assert isinstance(buffer.size, int)
+    return (buffer.size * buffer.dtype.itemsize // ALIGNMENT + 1) * ALIGNMENT
+
+
 def _buffers(step: Step) -> dict[Buffer, None]:
     steps = every_step([step])
     return {operand: None for s in steps for operand in s.operands if isinstance(operand, Buffer)}
@@ -101,7 +107,7 @@ class _Planner:
         """Put a buffer in the first gap of the arena that holds it, if it belongs there."""
         if not isinstance(buffer.size, int) or buffer in self.handed_on:
             return False
-        size = (buffer.size * buffer.dtype.itemsize // ALIGNMENT + 1) * ALIGNMENT
+        size = padded_bytes(buffer)
         if size > _MAX_ARENA_BUFFER:
             return False
         start = 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import singledispatchmethod
+from itertools import accumulate
 from typing import Any
 
 from congeal.kernels import expressions as ex
@@ -11,12 +12,13 @@ from congeal.kernels import plan as steps
 from congeal.kernels.cpu import formats
 from congeal.kernels.cpu.builder import Function, Int, Module, Value
 from congeal.kernels.cpu.frame import store_operand
-from congeal.kernels.cpu.heap import BLOCK, DATA, SLOT_WORDS
+from congeal.kernels.cpu.heap import BLOCK, DATA, SLOT_WORDS, in_whole_pages
 from congeal.kernels.cpu.locals import Locals
 from congeal.kernels.cpu.records import Cache, Call, Table
 from congeal.kernels.cpu.site import Site
 from congeal.kernels.expressions import Buffer, Expr, Operand
 from congeal.kernels.loops import Kernel
+from congeal.kernels.memory import padded_bytes
 from congeal.kernels.plan import Plan, Routine, Step, every_step
 from congeal.kernels.rebasing import rebased
 from congeal.runtime.sizes import Size
@@ -59,18 +61,14 @@ class _Body:
         f, call = self.f, self.call
         self.locals.own(plan.steps)
         if plan.arena_bytes > _STACK_ARENA:
-            arena = Buffer(ex.bool_, plan.arena_bytes, "temporary")
+            arena = Buffer(ex.bool_, in_whole_pages(plan.arena_bytes), "temporary")
             self.locals.own([allocation := steps.Allocate(arena)])
             self.step(allocation)
             call.store(self.locals.read(arena), Call.ARENA)
         elif plan.arena_bytes:
             call.store(f.stack("i8", plan.arena_bytes), Call.ARENA)
         if plan.prepare:
-            cache = call.load("ptr", Call.CACHE)
-            with f.when(cache.load("i64", Cache.IS_VALID).eq(0)):
-                f.call("void", "congeal_release_all", cache.at(Cache.SLOTS), len(plan.derived))
-                self.block(plan.prepare)
-                cache.store(1, Cache.IS_VALID)
+            self.prepare(plan)
         self.block(plan.steps)
         record = call.load("ptr", Call.OUTPUTS)
         for output in plan.outputs:
@@ -81,6 +79,19 @@ class _Body:
         if plan.arena_bytes > _STACK_ARENA:
             self.step(steps.Release(arena))
         self.finish()
+
+    def prepare(self, plan: Plan) -> None:
+        """The derived buffers lie in one block, which the first of them holds."""
+        f, cache = self.f, self.call.load("ptr", Call.CACHE)
+        *offsets, total = accumulate(map(padded_bytes, plan.derived), initial=0)
+        with f.when(cache.load("i64", Cache.IS_VALID).eq(0)):
+            with f.when(self.locals.read(plan.derived[0]).eq(0)):
+                self.step(steps.Allocate(Buffer(ex.bool_, in_whole_pages(total), "derived")))
+                start = self.locals.read(plan.derived[0])
+                for buffer, offset in zip(plan.derived, offsets, strict=True):
+                    self.locals.slot(buffer).store(start.at(offset, "i8"), DATA)
+            self.block([step for step in plan.prepare if not isinstance(step, steps.Allocate)])
+            cache.store(1, Cache.IS_VALID)
 
     def routine(self, routine: Routine, event: int) -> None:
         f, cells = self.f, self.f.params[2]

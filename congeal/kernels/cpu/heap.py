@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 
 from congeal.kernels.cpu.builder import Function, Module, Value
+from congeal.runtime.memory import HUGE_PAGE
 
 DATA, BLOCK, SLOT_WORDS = 0, 1, 2
 REFERENCES, CAPACITY, _CLASS, _RAW, _NEXT = range(5)  # the words of a block's header
@@ -17,7 +18,9 @@ HEADER_BYTES = 64
 _CLASSES = 256  # four to each power of two
 _LOCK, _POOLED, _LISTS = 0, 1, 2  # the words of the allocator's state
 _MAX_POOLED_BYTES = 1 << 29
-_HUGE_PAGE, _MADV_HUGEPAGE = 2 << 20, 14
+_MADV_HUGEPAGE = 14
+# Huge blocks start at different places in their pages, or they would compete for cache sets.
+_COLOURS, _COLOUR_BYTES = 13, 4096 + 256
 
 
 def write_heap(module: Module) -> None:
@@ -32,6 +35,11 @@ def write_heap(module: Module) -> None:
     _release_all(module.function("congeal_release_all", "void", "ptr", "i64"))
     _share(module.function("congeal_share", "void", "ptr", "ptr", "i64"))
     _reserve(module.function("congeal_reserve", "i64", "ptr", "i64", "i64", "i64", "i64"))
+
+
+def in_whole_pages(size: int) -> int:
+    """The size to ask for, for a block that every call uses, so that all of it is in huge pages."""
+    return size if size < HUGE_PAGE // 2 else -(-size // HUGE_PAGE) * HUGE_PAGE
 
 
 def forget_pooled_blocks(f: Function) -> None:
@@ -69,15 +77,19 @@ def _allocate(f: Function) -> None:
         heap.store(heap.load("i64", _POOLED) - capacity, _POOLED)
     _unlock(heap)
     with f.when(block.value.eq(0)):
-        raw = f.call("ptr", "malloc", capacity + 2 * HEADER_BYTES)
+        is_huge = capacity >= HUGE_PAGE
+        alignment = is_huge.select(HUGE_PAGE, HEADER_BYTES)
+        spare = is_huge.select(HUGE_PAGE + _COLOURS * _COLOUR_BYTES, 2 * HEADER_BYTES)
+        raw = f.call("ptr", "malloc", capacity + spare)
         with f.when(raw.eq(0)):
             f.ret(False)
-        block.value = new = raw.at(-raw.convert("ptrtoint", "i64") & HEADER_BYTES - 1, "i8")
+        address = raw.convert("ptrtoint", "i64")
+        start = raw.at(-address & alignment - 1, "i8")
         if sys.platform == "linux":
-            with f.when(capacity >= 2 * _HUGE_PAGE):
-                skip = -raw.convert("ptrtoint", "i64") & 4095
-                advice = f.constant("i32", _MADV_HUGEPAGE)
-                f.call("i32", "madvise", raw.at(skip, "i8"), capacity - skip, advice)
+            with f.when(is_huge):
+                f.call("i32", "madvise", start, capacity, f.constant("i32", _MADV_HUGEPAGE))
+        colour = is_huge.select(address // HUGE_PAGE % _COLOURS * _COLOUR_BYTES, 0)
+        block.value = new = start.at(colour, "i8")
         for word, value in ((CAPACITY, capacity), (_CLASS, size_class), (_RAW, raw)):
             new.store(value, word)
     block.value.store(1, REFERENCES)
