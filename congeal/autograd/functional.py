@@ -7,7 +7,6 @@ from typing import Any
 
 from congeal.runtime import gradients, tape, views
 from congeal.runtime.numbers import require
-from congeal.runtime.reverse import traced
 from congeal.runtime.state import grad_mode, state
 from congeal.runtime.tensor import Tensor
 
@@ -95,6 +94,8 @@ def grad(
     if state.tracer is None:
         found = [(_handed_out(g, create_graph), None) for g in tape.gradients_of(*request)]
     else:
+        from congeal.runtime.reverse import traced  # most processes never need reverse mode
+
         found = [g[:2] if g else (None, None) for g in traced.gradients_of(state.tracer, *request)]
     results = []
     for position, (result, present) in enumerate(found):

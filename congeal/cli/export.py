@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from congeal import onnx
+import congeal
 from congeal.cli.model import add_model_options, load_method
 from congeal.jit.translated import SUFFIX
 
@@ -19,4 +19,4 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     """Write the file."""
-    onnx.export(load_method(options), options.output or options.file.removesuffix(SUFFIX))
+    congeal.onnx.export(load_method(options), options.output or options.file.removesuffix(SUFFIX))

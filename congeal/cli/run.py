@@ -50,7 +50,7 @@ def _arrays_in(result: Any) -> list[np.ndarray]:
     def note(leaf: Any) -> Any:
         if isinstance(leaf, congeal.Tensor):
             array = leaf.numpy()
-            arrays.append(array.astype(np.float32) if array.dtype == dtypes.bfloat16 else array)
+            arrays.append(array.astype(np.float32) if dtypes.is_bfloat16(array.dtype) else array)
         elif isinstance(leaf, (bool, int, float, str, bytes, range)):
             arrays.append(np.asarray(leaf))
         elif isinstance(leaf, SimpleNamespace):

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from congeal.runtime.creation import to_tensor
+from congeal.runtime.placement import moved
+from congeal.runtime.places import as_place
 from congeal.runtime.tensor import Tensor
 
 
@@ -38,9 +40,11 @@ def default_collate_fn(batch: Sequence[Any]) -> Any:
 
 
 def with_tensors(batch: Any, place: Any = None) -> Any:
-    """The batch with tensors in place of its arrays of numbers."""
+    """The batch with tensors in place of its arrays of numbers, and all on `place` if given."""
     if isinstance(batch, np.ndarray) and batch.dtype.kind not in "OSU":
         return to_tensor(batch, place=place)
+    if isinstance(batch, Tensor) and place is not None:
+        return moved(batch, as_place(place), blocking=True)
     if isinstance(batch, Mapping):
         return {key: with_tensors(field, place) for key, field in batch.items()}
     if isinstance(batch, (list, tuple)):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
-import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+
+from congeal.io.samplers import in_batches, positive
 
 
 def batch(
@@ -14,13 +14,9 @@ def batch(
     """A reader of lists of `batch_size` samples. The last may be shorter, unless `drop_last`."""
     if not callable(reader):
         raise TypeError(f"a reader is a function that yields samples, not {type(reader).__name__}")
-    if operator.index(batch_size) < 1:
-        raise ValueError(f"batch_size must be positive, not {batch_size}")
+    size = positive("batch_size", batch_size)
 
     def batches() -> Iterator[list[Any]]:
-        samples = iter(reader())
-        while chunk := list(itertools.islice(samples, batch_size)):
-            if len(chunk) == batch_size or not drop_last:
-                yield chunk
+        yield from in_batches(reader(), size, drop_last)
 
     return batches

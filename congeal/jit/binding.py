@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from congeal.jit.spec import ArgumentError
+from congeal.runtime.errors import PACKAGE_FOLDER
 
 Kind = inspect.Parameter
 
@@ -89,4 +90,4 @@ class Binder:
 def _passes_on(wrapper: Callable[..., Any]) -> bool:
     """Whether a decorator's wrapper is known to take what the function under it takes."""
     code = getattr(getattr(wrapper, "__func__", wrapper), "__code__", None)
-    return code is None or "congeal" in code.co_filename
+    return code is None or code.co_filename.startswith(PACKAGE_FOLDER)

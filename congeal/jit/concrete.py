@@ -16,7 +16,6 @@ from congeal.jit.staging.checks import Miss
 from congeal.jit.tracing import Trace
 from congeal.nn.parameter import Parameter
 from congeal.runtime.errors import user_location
-from congeal.runtime.ir import Program
 from congeal.runtime.state import structure_changed
 from congeal.runtime.tensor import Tensor, wrap
 
@@ -76,8 +75,6 @@ class ConcreteProgram:
         self._guards = GuardText(trace, names)
         self._number, self._reasons = 0, list[Reason]()  # the cache sets these
 
-    main_program: Program
-
     def _repr_html_(self) -> str:
         return notebook_view(self.main_program)
 
@@ -106,7 +103,6 @@ class ProgramCache:
     def __init__(self) -> None:
         self._programs: list[ConcreteProgram] = []  # in the order of building
         self._recent: list[ConcreteProgram] = []  # in the order of use, the latest first
-        self._last: ConcreteProgram | None = None
         self._numbers: dict[str, set[str]] = {}
         self._must_stay_constant: set[str] = set()
         self._reasons: Counter[str] = Counter()

@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from congeal.jit.archive import Archive, decode_constant, encode_constant
+from congeal.jit.archive import Archive, decode_constant, encode_constant, write_archive
 from congeal.jit.archive import validation as limits
 from congeal.jit.archive.validation import entries, expect, is_special, look_up, plain_name, within
 from congeal.jit.saved_forms import decode_result, encode_form
 from congeal.jit.staging.forms import Form, leaf_dtype
+from congeal.nn.parameter import Parameter
 from congeal.runtime import dtypes
+from congeal.runtime.errors import StagingError
 from congeal.runtime.ir import Program
+from congeal.runtime.tensor import Tensor
 
 RANDOM_KEY = "<random>"  # stands for the generator's state among a method's weights
 _ROLES = {role: role for role in ("parameter", "frozen", "buffer", "constant")}
@@ -52,8 +55,36 @@ class Method:
     result: Form
 
 
-def encode_method(method: Method) -> dict[str, Any]:
-    """JSON for all of a method but its program. What cannot be saved is a TypeError."""
+def role_of(tensor: Tensor, is_state: bool) -> str:
+    """The role of a weight; `is_state` says that it belongs in the loaded layer's `state_dict`."""
+    if isinstance(tensor, Parameter):
+        return "frozen" if tensor.stop_gradient else "parameter"
+    return "buffer" if is_state else "constant"
+
+
+def write_saved(
+    path: str,
+    methods: dict[str, Method],
+    weights: list[Weight],
+    arrays: dict[str, np.ndarray],
+    frozen: bool,
+) -> None:
+    """Write the file, with what `decode_manifest` will give, and the arrays by stored name."""
+    try:
+        described = [[name, _encode_method(method)] for name, method in methods.items()]
+    except TypeError as error:
+        remedy = "return tensors, numbers and strings, in lists, tuples, dicts or dataclasses"
+        raise StagingError(f"the result cannot be saved: {error}", remedy) from None
+    manifest = {"methods": described, "weights": list(map(list, weights)), "frozen": frozen}
+    archive = Archive({name: x.program for name, x in methods.items()}, arrays, manifest)
+    try:
+        decode_manifest(archive)  # never write what could not be read
+    except ValueError as error:
+        raise ValueError(f"cannot save {path}: {error}") from None
+    write_archive(path, archive)
+
+
+def _encode_method(method: Method) -> dict[str, Any]:
     inputs = [
         x if isinstance(x, str) else [x.name, x.parameter, encode_constant(x.path)]
         for x in method.inputs

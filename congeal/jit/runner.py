@@ -5,13 +5,16 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from congeal.kernels import Executable, compile_program
 from congeal.runtime import views
 from congeal.runtime.ir import Program
 from congeal.runtime.places import Place
-from congeal.runtime.reverse.compiled import DifferentiableProgram
 from congeal.runtime.tensor import Tensor, wrap
+
+if TYPE_CHECKING:
+    from congeal.runtime.reverse.compiled import DifferentiableProgram
 
 
 class Runner:
@@ -35,6 +38,8 @@ class Runner:
 
     @functools.cached_property
     def _on_tape(self) -> DifferentiableProgram:
+        from congeal.runtime.reverse.compiled import DifferentiableProgram  # not for inference
+
         options, switches = (self.backend, self.device), self.program.switches
         return DifferentiableProgram(
             self.program,

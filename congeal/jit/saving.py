@@ -8,11 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from congeal.jit.archive import Archive, write_archive
 from congeal.jit.concrete import ConcreteProgram
 from congeal.jit.decorators import checked_spec, original
 from congeal.jit.loaded_method import LoadedMethod
-from congeal.jit.manifest import RANDOM_KEY, Argument, Method, decode_manifest, encode_method
+from congeal.jit.manifest import RANDOM_KEY, Argument, Method, Weight, role_of, write_saved
 from congeal.jit.spec import InputSpec, with_examples
 from congeal.jit.staging.forms import DIFFERS, Form
 from congeal.jit.staging.signals import RETURNED
@@ -21,7 +20,6 @@ from congeal.jit.static_function import StaticFunction, trace_for_user
 from congeal.jit.tracing import Trace, trace_lock
 from congeal.jit.translated import with_suffix
 from congeal.nn import Layer
-from congeal.nn.parameter import Parameter
 from congeal.runtime.errors import StagingError
 from congeal.runtime.placement import on_host
 from congeal.runtime.pruning import prune
@@ -43,23 +41,9 @@ def save(
     """
     path = with_suffix(path)
     methods, weights, reads_mode = _pruned_methods("jit.save", layer, input_spec, output_spec)
-    try:
-        described = [[name, encode_method(method)] for name, method in methods.items()]
-    except TypeError as error:
-        remedy = "return tensors, numbers and strings, in lists, tuples, dicts or dataclasses"
-        raise StagingError(f"the result cannot be saved: {error}", remedy) from None
-    manifest = {
-        "methods": described,
-        "weights": weights.describe(),
-        "frozen": reads_mode or any(map(_depends_on_mode, weights.layers)),
-    }
     arrays = {name: on_host(tensor._read()) for tensor, name in weights.used.items()}
-    archive = Archive({name: x.program for name, x in methods.items()}, arrays, manifest)
-    try:
-        decode_manifest(archive)  # never write what could not be read
-    except ValueError as error:
-        raise ValueError(f"cannot save {path}: {error}") from None
-    write_archive(path, archive)
+    frozen = reads_mode or any(map(_depends_on_mode, weights.layers))
+    write_saved(path, methods, weights.describe(), arrays, frozen)
 
 
 def pruned_method(
@@ -265,14 +249,10 @@ class _Weights:
             return RANDOM_KEY
         return self.used.setdefault(tensor, self.names.get(tensor) or f"captured_{len(self.used)}")
 
-    def describe(self) -> list[Any]:
-        """`[key, stored name, role]` for each; tied weights have one stored name."""
+    def describe(self) -> list[Weight]:
+        """An entry for each key; tied weights have one stored name."""
         listed = [(key, tensor) for key, tensor in self.state.items() if tensor in self.used]
         others = [(name, tensor) for tensor, name in self.used.items() if tensor not in self.names]
-
-        def role(tensor: Tensor) -> str:
-            if isinstance(tensor, Parameter):
-                return "frozen" if tensor.stop_gradient else "parameter"
-            return "buffer" if tensor in self.names else "constant"
-
-        return [[key, self.used[tensor], role(tensor)] for key, tensor in listed + others]
+        return [
+            Weight(key, self.used[x], role_of(x, x in self.names)) for key, x in listed + others
+        ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from congeal.nn.functional.arguments import narrow
+from congeal.ops import layout
 from congeal.runtime import control, dtypes, prims, views
 from congeal.runtime.creation import scalar, stack
 from congeal.runtime.numbers import as_size
@@ -37,7 +37,7 @@ def refill(nest: Any, items: Iterable[Any]) -> Any:
 
 def row(x: Tensor, position: Any) -> Tensor:
     """One place on the first axis."""
-    return prims.reshape(narrow(x, 0, position, 1), shape=x.sizes[1:])
+    return prims.reshape(layout.part(x, 0, position, 1), shape=x.sizes[1:])
 
 
 def _rows(x: Tensor) -> Iterator[Tensor]:
@@ -46,8 +46,8 @@ def _rows(x: Tensor) -> Iterator[Tensor]:
     if count <= 4:
         yield from (row(x, position) for position in range(count))
     else:
-        yield from _rows(narrow(x, 0, 0, count // 2))
-        yield from _rows(narrow(x, 0, count // 2, count - count // 2))
+        yield from _rows(layout.part(x, 0, 0, count // 2))
+        yield from _rows(layout.part(x, 0, count // 2, count - count // 2))
 
 
 def scan(

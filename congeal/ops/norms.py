@@ -24,7 +24,8 @@ def _root(total: Tensor, p: float) -> Tensor:
     return prims.where(is_zero, scalar(0 if p > 0 else math.inf, total.dtype), root)
 
 
-def _vector_norm(x: Tensor, p: float, axes: Axes) -> Tensor:
+def vector_norm(x: Tensor, p: float, axes: Axes) -> Tensor:
+    """The `p`-norm over `axes`. A vector of zeros gets a zero gradient, not NaN."""
     if p == math.inf:
         return peak(abs(x), axes, -1, keepdim=False)
     if p == -math.inf:
@@ -67,14 +68,14 @@ def _spectral_norm(x: Tensor, p: Any) -> Tensor:
     """A norm of the singular values. The rotation is a constant, as first derivatives allow."""
     wide = cast(x, dtypes.float64)
     rotated = wide @ _orthogonalising_rotation(prims.detach(wide))
-    values, last = _vector_norm(rotated, 2, (x.ndim - 2,)), x.ndim - 2
+    values, last = vector_norm(rotated, 2, (x.ndim - 2,)), x.ndim - 2
     # A wide matrix has fewer singular values than columns; the others came out as zeros.
     rank = prims.argsort(
         prims.argsort(values, axis=last, descending=True), axis=last, descending=False
     )
     filler = scalar(math.inf if p == -2 else 0, values.dtype)
     values = prims.where(rank < x.shape[-2], values, filler)
-    return cast(_vector_norm(values, 1 if p == "nuc" else p * math.inf, (last,)), x.dtype)
+    return cast(vector_norm(values, 1 if p == "nuc" else p * math.inf, (last,)), x.dtype)
 
 
 def _matrix_norm(x: Tensor, p: Any, axes: Axes) -> Tensor:
@@ -83,8 +84,8 @@ def _matrix_norm(x: Tensor, p: Any, axes: Axes) -> Tensor:
         return _spectral_norm(x, p)
     if p not in (1, -1, math.inf, -math.inf):
         raise ValueError(f"norm: a matrix has no norm of order {p!r}")
-    sums = _vector_norm(x, 1, (x.ndim - (2 if abs(p) == 1 else 1),))
-    return _vector_norm(sums, p * math.inf, (x.ndim - 2,))
+    sums = vector_norm(x, 1, (x.ndim - (2 if abs(p) == 1 else 1),))
+    return vector_norm(sums, p * math.inf, (x.ndim - 2,))
 
 
 @operation
@@ -113,5 +114,5 @@ def norm(
     if is_matrix and p != "fro":
         result = _matrix_norm(widened(x), order, axes)
     else:
-        result = _vector_norm(widened(x), order, tuple(sorted(axes)))
+        result = vector_norm(widened(x), order, tuple(sorted(axes)))
     return into(out, cast(kept(result, x, axes) if keepdim else result, x.dtype))

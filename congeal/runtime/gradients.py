@@ -12,7 +12,6 @@ from congeal.runtime.dtypes import FLOATS
 from congeal.runtime.hooks import Listener
 from congeal.runtime.modes import runs_at_once
 from congeal.runtime.placement import beside
-from congeal.runtime.reverse import traced
 from congeal.runtime.state import grad_mode, state, structure_changed, untraced
 from congeal.runtime.tensor import Tensor, method
 
@@ -129,6 +128,8 @@ def run_backward(
     with grad_mode(False):
         seeds = [seed_for(output, grad) for output, grad in zip(outputs, grads, strict=True)]
         if state.tracer is not None:
+            from congeal.runtime.reverse import traced  # most processes never need reverse mode
+
             found = traced.leaf_gradients(state.tracer, outputs, seeds, retain_graph)
             for leaf, gradient in found.items():
                 accumulate_grad(leaf, gradient.tensor, gradient.present)

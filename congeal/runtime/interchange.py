@@ -18,9 +18,11 @@ from congeal.runtime.places import CPU
 from congeal.runtime.state import state, structure_changed
 from congeal.runtime.tensor import Tensor, method, versions
 
-_TIES = {"_base", "_path", "_node", "_output_index", "_external", "_version", "_contiguous"}
-_TIES |= {"_anchor", "_follows_base", "_seal", "_start"}
-_TIES |= {"_is_pinned"}
+# What ties a tensor to other tensors, to the tape, to memory or to a scope; a copy has none of it.
+_TIES = {
+    "_anchor", "_base", "_contiguous", "_external", "_follows_base", "_grad_is_shared",
+    "_is_pinned", "_node", "_output_index", "_path", "_seal", "_start", "_version",
+}  # fmt: skip
 _DLPACK_CUDA = 2
 
 
@@ -188,7 +190,6 @@ def __setstate__(x: Tensor, attributes: dict[str, Any]) -> None:
 def __getstate__(x: Tensor) -> dict[str, Any]:
     """A pickled or copied tensor owns its data, and is a leaf."""
     kept = {name: value for name, value in vars(x).items() if name not in _TIES}
-    kept.pop("_grad_is_shared", None)
     if gpu.is_array(x._data):  # it comes back in main memory, ready to join any device
         kept["_floats"] = True
     return kept | {"_data": numpy(x)}

@@ -10,13 +10,11 @@ import numpy as np
 
 from congeal.io import nested
 from congeal.io.files import Path
-from congeal.jit.archive import Archive, write_archive
-from congeal.jit.manifest import RANDOM_KEY, Argument, Method, decode_manifest, encode_method
+from congeal.jit.manifest import RANDOM_KEY, Argument, Method, Weight, role_of, write_saved
 from congeal.jit.spec import InputSpec
 from congeal.jit.staging.forms import Form, Varying, tensor_form
 from congeal.jit.staging.signals import RETURNED
 from congeal.jit.translated import load, with_suffix
-from congeal.nn.parameter import Parameter
 from congeal.runtime.ir import Value
 from congeal.runtime.placement import on_host
 from congeal.runtime.random import generator_key
@@ -100,15 +98,12 @@ def save_inference_model(
         builder = clone(whole, for_test=True)
         fed = [feed_in(builder, item)[0] for item in feeds]
         results = [value_in(builder, item, "the fetch") for item in fetches]
-        archive = _archive(builder, fed, results, bool(whole.family.training_only))
-        try:
-            decode_manifest(archive)  # never write what could not be read
-        except ValueError as error:
-            raise ValueError(f"cannot save {path}: {error}") from None
-        write_archive(path, archive)
+        _write(path, builder, fed, results, bool(whole.family.training_only))
 
 
-def _archive(builder: Builder, fed: list[Value], results: list[Value], is_frozen: bool) -> Archive:
+def _write(
+    path: str, builder: Builder, fed: list[Value], results: list[Value], is_frozen: bool
+) -> None:
     program, kept = freeze(builder, results, first_inputs=fed, with_updates=False)
     inputs: list[Argument | str] = []
     weights, arrays = [], {}
@@ -122,7 +117,7 @@ def _archive(builder: Builder, fed: list[Value], results: list[Value], is_frozen
             inputs.append(RANDOM_KEY)
         else:
             inputs.append(name)
-            weights.append([name, name, _role(source)])
+            weights.append(Weight(name, name, role_of(source, source.persistable)))
             arrays[name] = on_host(global_scope()._holder(name, source)._read())
     leaves = [
         tensor_form(value.dtype, tuple(n if type(n) is int else Varying() for n in value.shape))
@@ -131,15 +126,7 @@ def _archive(builder: Builder, fed: list[Value], results: list[Value], is_frozen
     returned = leaves[0] if len(leaves) == 1 else Form("list", (), list, leaves)
     parameters: dict[str, str | None] = {str(value.name): None for value in fed}
     method = Method(program, inputs, parameters, Form("exit", (), RETURNED, [returned]))
-    methods = [["forward", encode_method(method)]]
-    manifest = {"methods": methods, "weights": weights, "frozen": is_frozen}
-    return Archive({"forward": program}, arrays, manifest)
-
-
-def _role(tensor: Tensor) -> str:
-    if isinstance(tensor, Parameter):
-        return "frozen" if tensor.stop_gradient else "parameter"
-    return "buffer" if tensor.persistable else "constant"
+    write_saved(path, {"forward": method}, weights, arrays, is_frozen)
 
 
 def load_inference_model(path_prefix: Path, executor: Executor) -> list[Any]:

@@ -276,6 +276,15 @@ def test_a_graph_that_the_function_used_up_stays_so(leaf_is_inside):
             loss.backward()
 
 
+def test_a_wrapper_has_its_own_parameters_whatever_its_folder_is_called():
+    namespace = {}
+    source = "def wrapper(x, scale): return double(x) * scale"
+    exec(compile(source, "/home/me/congeal-demo/model.py", "exec"), namespace)
+    namespace["double"] = lambda x: x * 2
+    wrapper = functools.wraps(namespace["double"])(namespace["wrapper"])
+    assert cg.jit.to_static(wrapper, backend="reference")(ones(1), 3).tolist() == [6]
+
+
 def test_kernel_source_is_llvm_ir():
     program = cg.jit.to_static(weighted_sum).get_concrete_program(InputSpec([None]), InputSpec([1]))
     assert "define " in program.kernel_source("cpu") and " x float>" in program.kernel_source("cpu")

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from congeal.ops.arguments import positions_of
+from congeal.ops.reductions import reduce
 from congeal.runtime import dtypes, prims
-from congeal.runtime.creation import as_tensor
+from congeal.runtime.creation import as_tensor, scalar
 from congeal.runtime.numbers import number_from, require
 from congeal.runtime.prims.rules import replace_at
 from congeal.runtime.sizes import Size
@@ -54,8 +55,7 @@ def require_all(holds: Tensor, error: type[Exception], message: str, *values: An
 
 def kept(reduction: Any, x: Tensor, *axes: int) -> Tensor:
     """A reduction whose axes stay, with a size of 1."""
-    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.sizes))
-    return prims.reshape(reduction(x, axes=axes), shape=shape)
+    return reduce(reduction, x, axes, keepdim=True)
 
 
 def total(x: Tensor) -> Tensor:
@@ -74,6 +74,17 @@ def narrow(x: Tensor, axis: int, start: Size, size: Size) -> Tensor:
     """`size` consecutive places on one axis."""
     starts, sizes = replace_at((0,) * x.ndim, axis, start), replace_at(x.sizes, axis, size)
     return prims.slice(x, starts=starts, sizes=sizes, steps=(1,) * x.ndim)
+
+
+def as_column(x: Tensor) -> Tensor:
+    """`x` with one more axis at the end."""
+    return prims.reshape(x, shape=(*x.sizes, 1))
+
+
+def clamped(places: Tensor, length: Any) -> Tensor:
+    """The nearest positions on an axis of this length."""
+    places = prims.maximum(places, scalar(0, places.dtype))
+    return prims.minimum(places, scalar(length - 1, places.dtype))
 
 
 def zero_unless(mask: Tensor, x: Tensor) -> Tensor:

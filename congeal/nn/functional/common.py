@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from congeal.nn.functional.arguments import (
+    as_column,
     check_choice,
     check_rank,
     floating,
@@ -13,7 +14,7 @@ from congeal.nn.functional.arguments import (
     require_all,
     zero_unless,
 )
-from congeal.nn.functional.normalization import vector_norm
+from congeal.nn.functional.normalization import lengths_along
 from congeal.ops.arguments import axis_of, into
 from congeal.runtime import dtypes, prims, views
 from congeal.runtime.creation import as_tensor, cast
@@ -33,14 +34,10 @@ def linear(
     return x @ weight if bias is None else x @ weight + bias
 
 
-def _column(x: Tensor) -> Tensor:
-    return prims.reshape(x, shape=(*x.sizes, 1))
-
-
 def _limit_rows(weight: Tensor, ids: Tensor, max_norm: float, norm_type: float) -> None:
     with grad_mode(False):
         rows = prims.take(weight, ids, axis=0)
-        norms = vector_norm(rows, norm_type, rows.ndim - 1)
+        norms = lengths_along(rows, norm_type, rows.ndim - 1)
         rows = prims.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
         views.assign(weight, prims.scatter(weight, ids, rows, axis=0, add=False))
 
@@ -72,14 +69,14 @@ def embedding(
     if scale_grad_by_freq:
         blank, ones = prims.zeros((count,), ids.dtype), prims.zeros(ids.sizes, ids.dtype) + 1
         uses = prims.take(prims.scatter(blank, ids, ones, axis=0, add=True), ids, axis=0)
-        rows = prims.with_gradient_of(prims.detach(rows), rows / _column(uses))
+        rows = prims.with_gradient_of(prims.detach(rows), rows / as_column(uses))
     if padding_idx is None:
         return rows
     inside = (padding_idx >= -count) & (padding_idx < count)
     require(
         inside, ValueError, "embedding: padding_idx {} is not among {} rows", padding_idx, count
     )
-    return zero_unless(_column(ids != padding_idx % count), rows)
+    return zero_unless(as_column(ids != padding_idx % count), rows)
 
 
 def one_hot(x: Tensor, num_classes: Any = -1, name: str | None = None) -> Tensor:
@@ -91,7 +88,7 @@ def one_hot(x: Tensor, num_classes: Any = -1, name: str | None = None) -> Tensor
         num_classes = number_from(prims.reduce_max(ids, axes=tuple(range(ids.ndim)))) + 1
     message = "one_hot: an id is out of range for {} classes"
     require_all((ids >= 0) & (ids < num_classes), IndexError, message, num_classes)
-    return cast(_column(ids) == prims.iota(size=as_size(num_classes)), dtypes.float32)
+    return cast(as_column(ids) == prims.iota(size=as_size(num_classes)), dtypes.float32)
 
 
 def dropout(

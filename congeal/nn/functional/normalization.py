@@ -14,9 +14,9 @@ from congeal.nn.functional.arguments import (
     has_channels_last,
     kept,
     to_channels_first,
-    zero_unless,
 )
 from congeal.ops.arguments import axis_of, into, widened
+from congeal.ops.norms import vector_norm
 from congeal.runtime import dtypes, prims, views
 from congeal.runtime.creation import cast, scalar, unify
 from congeal.runtime.modes import by_mode
@@ -158,16 +158,9 @@ def group_norm(
     return from_channels_first(cast(y, x.dtype), is_last)
 
 
-def vector_norm(x: Tensor, p: float, axis: int) -> Tensor:
-    """The `p`-norm along an axis, which stays. A vector of zeros gets a zero gradient, not NaN."""
-    if p in (math.inf, -math.inf):
-        return kept(prims.reduce_max if p > 0 else prims.reduce_min, abs(x), axis)
-    if p in (0, 1):
-        return kept(prims.reduce_sum, abs(x) if p else cast(x != 0, x.dtype), axis)
-    power = kept(prims.reduce_sum, x * x if p == 2 else abs(x) ** p, axis)
-    nonzero = power != 0
-    safe = prims.where(nonzero, power, scalar(1, x.dtype))
-    return zero_unless(nonzero, prims.sqrt(safe) if p == 2 else safe ** (1 / p))
+def lengths_along(x: Tensor, p: float, axis: int) -> Tensor:
+    """The `p`-norm along an axis, which stays."""
+    return kept(lambda x, axes: vector_norm(x, p, axes), x, axis)
 
 
 def normalize(
@@ -181,7 +174,7 @@ def normalize(
     """`x` divided by its `p`-norm along `axis`, or by `epsilon` where that is larger."""
     x = floating("normalize", x)
     wide = widened(x)
-    norm = vector_norm(wide, p, axis_of("normalize", x, axis))
+    norm = lengths_along(wide, p, axis_of("normalize", x, axis))
     return into(out, cast(wide / prims.maximum(norm, scalar(epsilon, norm.dtype)), x.dtype))
 
 

@@ -8,12 +8,13 @@ from congeal.nn.functional.arguments import (
     CHANNELS_FIRST,
     check_choice,
     check_rank,
+    clamped,
     has_channels_last,
-    narrow,
     numbers_per_axis,
 )
+from congeal.ops import layout
 from congeal.runtime import dtypes, prims
-from congeal.runtime.creation import as_tensor, scalar
+from congeal.runtime.creation import as_tensor
 from congeal.runtime.numbers import as_size, is_staged, larger, require
 from congeal.runtime.tensor import Tensor
 
@@ -49,7 +50,7 @@ def _filled(x: Tensor, margins: Margins, value: Any) -> Tensor:
             start = larger(-low, 0)
             size = x.shape[axis] - start - larger(-high, 0)
             require(size >= 0, ValueError, "pad: cannot cut more than a size of {}", x.shape[axis])
-            x = narrow(x, axis, as_size(start), as_size(size))
+            x = layout.part(x, axis, start, size)
         before[axis], after[axis] = larger(low, 0), larger(high, 0)
     sides = {"before": tuple(map(as_size, before)), "after": tuple(map(as_size, after))}
     if not (is_staged(value) or isinstance(value, Tensor)):
@@ -70,8 +71,7 @@ def _continued(x: Tensor, axis: int, low: Any, high: Any, mode: str) -> Tensor:
     elif mode == "circular":
         places = places % length
     else:
-        places = prims.maximum(places, scalar(0, places.dtype))
-        places = prims.minimum(places, scalar(length - 1, places.dtype))
+        places = clamped(places, length)
     return prims.take(x, places, axis=axis)
 
 

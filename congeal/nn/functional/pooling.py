@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from congeal.nn.functional.arguments import (
+    as_column,
     check_rank,
     floating,
     from_channels_first,
@@ -62,10 +63,6 @@ def _starts(way: Slide, count: Any) -> Tensor:
     return prims.iota(size=count) * way.stride - way.before
 
 
-def _as_column(x: Tensor) -> Tensor:
-    return prims.reshape(x, shape=(*x.sizes, 1))
-
-
 def max_pool2d(
     x: Tensor,
     kernel_size: Any,
@@ -90,13 +87,13 @@ def max_pool2d(
         return from_channels_first(prims.reduce_max(windows, axes=(4, 5)), is_last)
     flat = prims.reshape(windows, shape=(*windows.sizes[:4], down.span * across.span))
     first = prims.argmax(flat, axis=4)
-    chosen = _as_column(first) == prims.iota(size=flat.sizes[4])
+    chosen = as_column(first) == prims.iota(size=flat.sizes[4])
     y = prims.reduce_sum(zero_unless(chosen, flat), axes=(4,))
     if state.tracer is not None:  # a program that is never differentiated drops the search
         y = prims.with_gradient_of(prims.reduce_max(prims.detach(windows), axes=(4, 5)), y)
     if not return_mask:
         return from_channels_first(y, is_last)
-    rows = _as_column(_starts(down, y.sizes[2])) + first // across.span
+    rows = as_column(_starts(down, y.sizes[2])) + first // across.span
     columns = _starts(across, y.sizes[3]) + first % across.span
     mask = cast(rows * across.length + columns, dtypes.int32)
     return from_channels_first(y, is_last), from_channels_first(mask, is_last)
@@ -131,7 +128,7 @@ def avg_pool2d(
     sums, area = prims.reduce_sum(windows, axes=(4, 5)), down.span * across.span
     has_margins = any(as_size(n) for way in (down, across) for n in (way.before, way.after))
     if ceil_mode or (exclusive and has_margins):
-        rows = _as_column(_covered(down, sums.sizes[2], exclusive))
+        rows = as_column(_covered(down, sums.sizes[2], exclusive))
         places = rows * _covered(across, sums.sizes[3], exclusive)
         y = sums / prims.maximum(places, scalar(1, dtypes.int64))
     else:
@@ -150,8 +147,8 @@ def _adaptive_mean(x: Tensor, axis: int, count: Any) -> Tensor:
         return prims.reduce_sum(prims.reshape(x, shape=shape), axes=(axis + 1,)) / (length // count)
     cells = prims.iota(size=as_size(count))
     starts, ends = cells * length // count, ((cells + 1) * length + count - 1) // count
-    places = _as_column(starts) + prims.iota(size=as_size((length + count - 1) // count + 1))
-    inside = places < _as_column(ends)
+    places = as_column(starts) + prims.iota(size=as_size((length + count - 1) // count + 1))
+    inside = places < as_column(ends)
     taken = prims.take(x, zero_unless(inside, places), axis=axis)
     trailing = (1,) * (x.ndim - axis - 1)
     taken = zero_unless(prims.reshape(inside, shape=inside.sizes + trailing), taken)

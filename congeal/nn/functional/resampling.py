@@ -7,8 +7,10 @@ from typing import Any
 
 from congeal.nn.functional.arguments import (
     CHANNELS_FIRST,
+    as_column,
     check_choice,
     check_rank,
+    clamped,
     floating,
     from_channels_first,
     has_channels_last,
@@ -20,7 +22,7 @@ from congeal.nn.functional.arguments import (
 from congeal.nn.functional.pooling import adaptive_means
 from congeal.ops.arguments import widened
 from congeal.runtime import dtypes, prims
-from congeal.runtime.creation import as_tensor, cast, scalar
+from congeal.runtime.creation import as_tensor, cast
 from congeal.runtime.numbers import as_size, larger, require, select
 from congeal.runtime.tensor import Shape, Tensor
 
@@ -62,15 +64,10 @@ def _scaled(length: Any, scale: Any) -> Any:
     return math.floor(length * scale)
 
 
-def _clamped(places: Tensor, length: Any) -> Tensor:
-    places = prims.maximum(places, scalar(0, places.dtype))
-    return prims.minimum(places, scalar(length - 1, places.dtype))
-
-
 def _nearest(x: Tensor, axis: int, count: Any, spacing: Any) -> Tensor:
     # float32, because which neighbour a sample on a border takes depends on Paddle's rounding.
     sources = cast(prims.iota(size=as_size(count)), dtypes.float32) * spacing
-    return prims.take(x, _clamped(cast(sources, dtypes.int64), x.shape[axis]), axis=axis)
+    return prims.take(x, clamped(cast(sources, dtypes.int64), x.shape[axis]), axis=axis)
 
 
 def _tent(distance: Tensor) -> Tensor:
@@ -91,7 +88,7 @@ def _filtered(x: Tensor, axis: int, sources: Tensor, is_cubic: bool, stretch: An
     """
     length, radius = x.shape[axis], 2 if is_cubic else 1
     reach = radius if stretch is None else math.ceil(radius * stretch)
-    sources = prims.reshape(sources, shape=(*sources.sizes, 1))
+    sources = as_column(sources)
     places = cast(prims.floor(sources), dtypes.int64) + (
         prims.iota(size=as_size(2 * reach)) + (1 - reach)
     )
@@ -103,7 +100,7 @@ def _filtered(x: Tensor, axis: int, sources: Tensor, is_cubic: bool, stretch: An
     weights = prims.reshape(
         cast(weights, x.dtype), shape=weights.sizes + (1,) * (x.ndim - axis - 1)
     )
-    taken = prims.take(x, _clamped(places, length), axis=axis)
+    taken = prims.take(x, clamped(places, length), axis=axis)
     return prims.reduce_sum(taken * weights, axes=(axis + 1,))
 
 

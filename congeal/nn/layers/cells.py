@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from congeal.nn import functional
-from congeal.nn.functional.arguments import check_choice, narrow
+from congeal.nn.functional.arguments import check_choice
 from congeal.nn.initializer import Constant, Uniform
 from congeal.nn.layer import Layer
 from congeal.nn.parameter import ParamAttr
 from congeal.nn.scanning import leaves
 from congeal.nn.watching import callee
+from congeal.ops import layout
 from congeal.runtime import dtypes, prims
 from congeal.runtime.creation import scalar
 from congeal.runtime.numbers import as_size
@@ -100,7 +101,7 @@ class GatedCell(RNNCellBase):
 
     def _gates(self, x: Tensor) -> list[Tensor]:
         size = self.hidden_size
-        return [narrow(x, x.ndim - 1, gate * size, size) for gate in range(self._gate_count)]
+        return [layout.part(x, x.ndim - 1, gate * size, size) for gate in range(self._gate_count)]
 
     def forward(self, inputs: Tensor, states: Any = None) -> tuple[Tensor, Any]:
         self._watch()

@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from congeal.nn import functional
-from congeal.nn.functional.arguments import check_choice, check_rank, narrow, positions, zero_unless
+from congeal.nn.functional.arguments import check_choice, check_rank, positions, zero_unless
 from congeal.nn.layer import Layer
 from congeal.nn.layers.cells import GatedCell, GRUCell, LSTMCell, SimpleRNNCell
 from congeal.nn.layers.containers import LayerList
 from congeal.nn.scanning import Step, Tensors, leaves, refill, row, scan
 from congeal.nn.watching import callee
+from congeal.ops import layout
 from congeal.runtime import prims
 from congeal.runtime.creation import cast, stack
 from congeal.runtime.numbers import require
@@ -132,7 +133,7 @@ def _run_any(call: Callable[..., Any], steps: Any, initial: Any, mask: Tensors) 
     run, columns = _masked(step) if mask else step, [*leaves(steps), *mask]
     require(columns[0].shape[0] > 0, ValueError, "RNN: this cell needs at least one time step")
     first, states = run([row(x, 0) for x in columns], leaves(initial))
-    rest = [narrow(x, 0, 1, x.sizes[0] - 1) for x in columns]
+    rest = [layout.part(x, 0, 1, x.sizes[0] - 1) for x in columns]
     later, last = scan(run, rest, states, first, draws=True)
     outputs = [prims.concat(stack([a]), b, axis=0) for a, b in zip(first, later, strict=True)]
     return refill(results[0], outputs), refill(results[1], last)
