@@ -21,15 +21,15 @@ from workloads import THREADS
 
 PADDLE = """import {0} as paddle
 with paddle.no_grad():
-    out = paddle.jit.load('{0}/encoder')(paddle.to_tensor(ids)).numpy()"""
+    out = paddle.jit.load('for-{0}/encoder')(paddle.to_tensor(ids)).numpy()"""
 TORCH = """import torch
-model = torch.export.load('torch/encoder.pt2').module()
+model = torch.export.load('for-torch/encoder.pt2').module()
 with torch.inference_mode():
     out = model(torch.from_numpy(ids)).numpy()"""
 ONNX = f"""import onnxruntime as ort
 options = ort.SessionOptions()
 options.intra_op_num_threads = {THREADS}
-out = ort.InferenceSession('onnxruntime/encoder', options).run(None, dict(in0=ids))[0]"""
+out = ort.InferenceSession('for-onnxruntime/encoder', options).run(None, dict(in0=ids))[0]"""
 SCRIPT = """import pickle
 ids, = pickle.load(open('case0.pickle', 'rb'))
 {}
@@ -76,9 +76,9 @@ def measure(folder, options):
                 continue
             try:
                 if not turn:
-                    (folder / name).mkdir()
+                    (folder / f"for-{name}").mkdir()  # `import` would find one of the bare name
                     with Process(contender, "encoder", folder, options.timeout) as saver:
-                        saver.ask("export", function, f"{name}/encoder")
+                        saver.ask("export", function, f"for-{name}/encoder")
                 home = tempfile.mkdtemp(dir=folder)
                 cold, again = (launch(name, folder, home, options.timeout) for _ in range(2))
                 runs[name].append((cold[0], again[0], cold[1]))
@@ -86,7 +86,7 @@ def measure(folder, options):
                 results[name] = dict(zip(("status", "reason"), failure.args, strict=True))
     for name in LOADERS.keys() - results.keys():
         cold, again, rss = map(median, zip(*runs[name], strict=True))
-        size = sum(p.stat().st_size for p in (folder / name).rglob("*")) / 2**20
+        size = sum(p.stat().st_size for p in (folder / f"for-{name}").rglob("*")) / 2**20
         results[name] = {
             "status": "ok",
             "cold_s": cold,

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 
 from congeal.runtime import dtypes
+from congeal.runtime.memory import mapped_empty
 
 Path: TypeAlias = "str | os.PathLike[str]"
 
@@ -105,7 +106,7 @@ def read_tensors(path: Path) -> tuple[dict[str, np.ndarray], str | None]:
 def _read_array(file: BinaryIO, start: int, name: str, entry: dict[str, Any]) -> np.ndarray:
     if entry["dtype"] not in _DTYPES:
         raise ValueError(f"{name!r} has the dtype {entry['dtype']}, which congeal does not have")
-    array = np.empty(entry["shape"], dtypes.as_dtype(_DTYPES[entry["dtype"]]))
+    array = mapped_empty(entry["shape"], dtypes.as_dtype(_DTYPES[entry["dtype"]]))
     raw = array.reshape(-1).view(np.uint8)
     file.seek(start + entry["data_offsets"][0])
     if file.readinto(raw) != raw.size:  # type: ignore[attr-defined]

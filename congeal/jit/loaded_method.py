@@ -5,12 +5,16 @@ Most of `staging` is imported only where it is needed, since a process that serv
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import inspect
+import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from congeal.jit import packed_weights
 from congeal.jit.entry_code import EntryCode, array_source
 from congeal.jit.manifest import Argument, Method
 from congeal.jit.result_source import ResultSource, returns_literal
@@ -20,6 +24,7 @@ from congeal.jit.staging.checks import Checks, Miss
 from congeal.jit.staging.inlined import Inlined
 from congeal.jit.staging.signals import leave
 from congeal.jit.staging.values import Choice
+from congeal.kernels.executable import compile_packed
 from congeal.runtime import gpu, views
 from congeal.runtime.creation import as_argument, as_tensor
 from congeal.runtime.inlining import inline
@@ -59,6 +64,7 @@ class LoadedMethod(Inlined):
         self._runners: dict[Any, Runner] = {}
         self._weights: tuple[int | None, list[Any]] = None, []
         self._entry: EntryCode | None = None
+        self._may_pack = os.name == "posix"
         self.__call__ = self._dispatch
 
     @property
@@ -146,6 +152,7 @@ class LoadedMethod(Inlined):
     def _make_entry(self, runner: Runner) -> EntryCode:
         """For calls in main memory that change nothing, and that no gradient goes through."""
         checks, weights, exit = Checks(), self._current_weights(), self.method.result
+        runner, packed = self._with_packed_weights(runner, weights)
         constant, names = checks.constant, {at: f"a{n}" for n, at in enumerate(self._arguments)}
         for name in names.values():
             checks.require(f"type({name}) is Tensor or isinstance({name}, Tensor)", name)
@@ -159,7 +166,10 @@ class LoadedMethod(Inlined):
         checks.require(unchanged, "the weights", stable=True)
         checks.require(f"not {constant(gpu)}.is_started", "the devices in use", stable=True)
 
-        arrays = (array_source(names.get(at) or constant(x), x) for at, x in enumerate(weights))
+        arrays = (
+            constant(packed[at]) if at in packed else array_source(names.get(at) or constant(x), x)
+            for at, x in enumerate(weights)
+        )
         source = ResultSource(exit, constant, from_arrays=True)
         if returns_literal(exit):
             result = source.build(exit.children[0])
@@ -168,9 +178,23 @@ class LoadedMethod(Inlined):
         body = [f"out = run({', '.join(arrays)})", *source.lines, f"return {result}"]
         return EntryCode(checks, len(names), runner, body, only_computes=True)
 
-    def _weight_states(self) -> list[tuple[int, bool, bool]]:
+    def _with_packed_weights(
+        self, runner: Runner, weights: list[Any]
+    ) -> tuple[Runner, dict[int, Any]]:
+        """Only once, since weights that were needed as they are will likely be so again."""
+        may_pack, self._may_pack, program = self._may_pack, False, runner.program
+        uses = Counter(map(id, weights))
+        alone = (at for at in program.steady if may_pack and uses[id(weights[at])] == 1)
+        if not (packable := {at for at in alone if packed_weights.is_packable(weights[at])}):
+            return runner, {}
+        executable, packings = compile_packed(program, packable)
+        runner = copy.copy(runner) if packings else runner
+        runner.executable = executable
+        return runner, packed_weights.pack(weights, packings)
+
+    def _weight_states(self) -> list[tuple[int, type, bool, bool]]:
         weights = (x for x in self._current_weights() if x is not None)
-        return [(id(x), x._base is None, _wants_gradient(x)) for x in weights]
+        return [(id(x), type(x), x._base is None, _wants_gradient(x)) for x in weights]
 
     def _fits(self, *arguments: Tensor) -> bool:
         try:
@@ -199,7 +223,8 @@ class LoadedMethod(Inlined):
         else:
             runner = self._runner(inputs)
             if not (runner.wanted or program.updates or gpu.is_started):
-                entry = self._entry = self._entry or self._make_entry(runner)
+                with packed_weights.lock:
+                    entry = self._entry = self._entry or self._make_entry(runner)
                 result = entry.call(*[inputs[at] for at in self._arguments])
                 if type(result) is not Miss:
                     self.__call__ = entry.direct(self._dispatch)

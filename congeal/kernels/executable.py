@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Set
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from congeal.runtime.interpreter import interpret
 from congeal.runtime.ir import Program
 from congeal.runtime.placement import array_on, dispatch_by_device, on_host
 from congeal.runtime.places import CUDAPlace, Place
+
+if TYPE_CHECKING:
+    from congeal.kernels.packing import Packing
 
 BACKENDS = ("native", "reference")
 
@@ -60,6 +64,16 @@ def compile_program(
     from congeal.kernels.passes import optimize
 
     return Executable(*compile_for_cpu(optimize(program)))
+
+
+def compile_packed(program: Program, packable: Set[int]) -> tuple[Executable, dict[int, Packing]]:
+    """Compile for the CPU. The result takes some of the `packable` inputs packed, and says how."""
+    from congeal.kernels.cpu.program import compile_for_cpu, plan_for_cpu
+    from congeal.kernels.passes import optimize
+
+    program = replace(optimize(program), packable=frozenset(packable))
+    plan = plan_for_cpu(program)
+    return Executable(*compile_for_cpu(program, plan=plan)), plan.packings
 
 
 def _via_host(run: Run, device: Place, *arrays: Any) -> tuple[Any, ...]:

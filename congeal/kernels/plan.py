@@ -194,6 +194,7 @@ class Plan:
     prepare: list[Step] = field(default_factory=list)
     derived: list[Buffer] = field(default_factory=list)
     watched: list[int] = field(default_factory=list)
+    packings: dict[int, Any] = field(default_factory=dict)  # of the inputs that come packed
     overwrites: dict[int, int] = field(default_factory=dict)  # from outputs to inputs
     arena_bytes: int = 0
 

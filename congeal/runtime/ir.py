@@ -150,6 +150,7 @@ class Program:
     steady: frozenset[int] = frozenset()
     updates: dict[int, int] = field(default_factory=dict)
     switches: Switches = ALL_ON
+    packable: frozenset[int] = frozenset()  # steady inputs that the caller will pack on request
     # Of a traced function, and not of copies: the outside tensor behind each input that is no
     # argument, and the tensors in the result.
     captured: dict[Value, Any] = field(default_factory=dict, init=False)

@@ -92,11 +92,11 @@ class _Table(np.ndarray):
 
 
 def compile_for_cpu(
-    program: Program, machine: Machine | None = None
+    program: Program, machine: Machine | None = None, plan: Plan | None = None
 ) -> list[Callable[..., tuple[np.ndarray, ...]]]:
-    """The builtin functions `run` and `run_in_place` of `program`."""
+    """The builtin functions `run` and `run_in_place` of `program`, whose `plan` may be known."""
     diversions = [partial(run_timed, program, entry) for entry in range(2)]
-    return compile_plan(plan_for_cpu(program, machine), machine, diversions)
+    return compile_plan(plan or plan_for_cpu(program, machine), machine, diversions)
 
 
 def plan_for_cpu(program: Program, machine: Machine | None = None) -> Plan:

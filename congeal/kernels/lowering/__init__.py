@@ -15,6 +15,7 @@ from congeal.kernels.lowering import conditions, control, convolution, effects, 
 from congeal.kernels.lowering.context import Lowering
 from congeal.kernels.memory import plan_memory
 from congeal.kernels.overwriting import plan_overwrites
+from congeal.kernels.packing import take_packed
 from congeal.kernels.plan import Assign, Output, Plan, Share
 from congeal.runtime.dtypes import int64
 from congeal.runtime.ir import Program, TensorType
@@ -42,6 +43,8 @@ def lower_program(program: Program, target: Any, rules: Mapping[Any, Any] | None
     plan_memory(lower.plan, program.switches)
     if program.updates and program.switches.enable_inplace:
         plan_overwrites(lower.plan, program.updates)
+    if program.packable:
+        take_packed(lower.plan, program.packable)
     return lower.plan
 
 
