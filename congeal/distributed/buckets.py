@@ -54,15 +54,15 @@ def broadcast_from_first(members: ProcessGroup, tensors: Sequence[Tensor], limit
         for bucket in in_buckets(tensors, limit):
             whole = calls.copied_from(members, prims.concat(*map(flat, bucket), axis=0), 0).run()
             for x, part in zip(bucket, columns(whole, [x.size for x in bucket]), strict=True):
-                views.assign(x, to_own(part, x))
+                views.assign(x, to_own(prims.reshape(part, shape=x.sizes)))
 
 
-def to_own(part: Tensor, like: Tensor) -> Tensor:
-    """Part of a bucket in the shape of `like`, in memory that does not keep the bucket alive."""
-    shaped = prims.reshape(part, shape=like.sizes)
+def to_own(part: Tensor) -> Tensor:
+    """Part of a bucket, in memory that does not keep the bucket alive."""
+    own = views.clone(part)
     if state.tracer is None:
-        shaped._data = gpu.copy(shaped._data)
-    return shaped
+        own._data = gpu.copy(own._data)
+    return own
 
 
 def gradient_and_flag(parameter: Tensor) -> tuple[Tensor, Tensor]:
@@ -75,10 +75,7 @@ def gradient_and_flag(parameter: Tensor) -> tuple[Tensor, Tensor]:
     return grad, beside(flat(flag), parameter)
 
 
-def has_gradient_anywhere(parameter: Tensor, flags: Tensor, position: int) -> Tensor | bool:
+def is_flagged(flags: Tensor, position: int) -> Tensor | bool:
     """Whether any rank has a gradient, from the mean of their flags; a tensor in a program."""
-    grad, present = gradients.stored_grad(parameter)
-    if grad is not None and present is None:
-        return True
     found = flags[position] > 0
     return bool(found) if state.tracer is None else found

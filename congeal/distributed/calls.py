@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,10 +13,21 @@ import numpy as np
 from congeal.autograd import PyLayer
 from congeal.distributed.process_group import Pending, ProcessGroup
 from congeal.runtime import dtypes, gpu, prims, views
+from congeal.runtime.ir import Op
 from congeal.runtime.placement import on_host
 from congeal.runtime.sizes import Sizes
 from congeal.runtime.state import active_tracer, grad_mode, state
 from congeal.runtime.tensor import Tensor, wrap
+
+_tickets = itertools.count()
+_in_flight: dict[int, Pending] = {}  # what programs have begun
+
+
+def advance(begun: Iterable[Pending]) -> None:
+    """Give operations the chance to go on, which MPICH lets them do only inside its calls."""
+    for pending in begun:
+        if not pending.is_done():
+            break
 
 
 def array_of(x: Tensor) -> Any:
@@ -38,10 +49,16 @@ def host_call(
         returned = function(*map(np.asarray, values))
         return [returned] if results else []
 
-    vars(run)["only_reads"] = only_reads
+    vars(run).update(only_reads=only_reads, function=function)
     values = map(tracer.value_of, inputs)
     made = tracer.emit(prims.host_call, *values, function=run, label=label, results=results)
     return list(map(wrap, made))
+
+
+def function_of(op: Op) -> Any:
+    """What `host_call` was given for an op, or None."""
+    is_call = op.primitive is prims.host_call
+    return getattr(op.attrs["function"], "function", None) if is_call else None
 
 
 class Call(NamedTuple):
@@ -77,6 +94,24 @@ class Call(NamedTuple):
             result,
             only_reads=self.only_reads,
         )[0]
+
+    def record_beginning(self) -> Callable[[], Tensor]:
+        """Begin it in a program, without a gradient. What comes back records its end."""
+        begin, only_reads = self.begin, self.only_reads
+
+        def start(*arrays: Any) -> np.ndarray:
+            advance(_in_flight.values())
+            _in_flight[ticket := next(_tickets)] = begin(*arrays, blocks=False)
+            return np.array(ticket, dtypes.int64)
+
+        def collect(ticket: np.ndarray) -> Any:
+            return _in_flight.pop(int(ticket)).result()
+
+        result = self.inputs[0].dtype, self.sizes
+        ticket = host_call(
+            self.label, start, self.inputs, (dtypes.int64, ()), only_reads=only_reads
+        )
+        return lambda: host_call("wait", collect, ticket, result)[0]
 
     def _wants_gradient(self) -> bool:
         return self.adjoint is not None and state.grad_enabled and not self.inputs[0].stop_gradient
@@ -213,26 +248,3 @@ def perform(
         return None if blocks else Task()
     pending = call.start(blocks=False)
     return Task(lambda: deliver(wrap(pending.result())), pending.is_done, target)
-
-
-_tickets = itertools.count()
-_in_flight: dict[int, Pending] = {}
-
-
-def recorded_task(label: str, begin: Callable[[Any], Pending], target: Tensor) -> Task:
-    """Record the beginning of an operation that overwrites `target`; `wait` records its end."""
-
-    def start(array: Any) -> np.ndarray:
-        _in_flight[ticket := next(_tickets)] = begin(array)
-        return np.array(ticket, dtypes.int64)
-
-    def collect(ticket: np.ndarray) -> Any:
-        return _in_flight.pop(int(ticket)).result()
-
-    tickets, result = (
-        host_call(label, start, [target], (dtypes.int64, ())),
-        (target.dtype, target.sizes),
-    )
-    return Task(
-        lambda: overwrite(target, *host_call("wait", collect, tickets, result)), target=target
-    )

@@ -115,10 +115,11 @@ def all_reduce(
         return _skipped(blocks)
     name = _op_name(op, tensor)
     if blocks and state.tracer is None and tensor._base is None:  # where microseconds count
-        is_own = type(tensor._data) is ndarray and views.owns_memory(tensor)
+        is_own = name == "sum" and type(tensor._data) is ndarray and views.owns_memory(tensor)
         array = tensor._data
-        out = array if is_own and array.flags.c_contiguous else None
-        views.store(tensor, members.all_reduce(array, name, True, out).result())
+        if not (is_own and members.sum_in_place(array)):
+            array = members.all_reduce(array, name, True).result()
+        views.store(tensor, array)
         return None
     return perform(calls.reduced(members, tensor, name), tensor, partial(overwrite, tensor), blocks)
 
@@ -316,7 +317,8 @@ def recv(
         return _skipped(blocks)
     begin = partial(members.receive, peer=position_in(group, src, "src"))
     if state.tracer is not None:
-        task = calls.recorded_task("recv", begin, tensor)
+        end = Call("recv", lambda x, blocks: begin(x), [tensor], tensor.sizes).record_beginning()
+        task = Task(lambda: overwrite(tensor, end()), target=tensor)
     else:
         pending = begin(tensor._read())
         task = Task(lambda: overwrite(tensor, wrap(pending.result())), pending.is_done, tensor)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import importlib
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any, Protocol
 
@@ -50,6 +51,9 @@ class Alone:
 
     reduce = reduce_scatter = all_gather = all_reduce
 
+    def sum_in_place(self, array: Array) -> None:
+        """It is its own sum."""
+
     def broadcast(self, buffer: Array, root: int, blocks: bool) -> None:
         """The only rank is the root."""
 
@@ -87,10 +91,11 @@ class Mpi:
         self.mpi = mpi = importlib.import_module("mpi4py.MPI")
         self.comm = communicator
         self.ops = {"sum": mpi.SUM, "prod": mpi.PROD, "max": mpi.MAX, "min": mpi.MIN}
+        self.sum_in_place = partial(communicator.Allreduce, mpi.IN_PLACE)
 
     def all_reduce(self, given: Array, out: Array, op: str, blocks: bool) -> Any:
         call = self.comm.Allreduce if blocks else self.comm.Iallreduce
-        return call(self.mpi.IN_PLACE if given is out else given, out, self.ops[op])
+        return call(given, out, self.ops[op])
 
     def reduce(self, given: Array, out: Array, op: str, root: int, blocks: bool) -> Any:
         return (self.comm.Reduce if blocks else self.comm.Ireduce)(given, out, self.ops[op], root)

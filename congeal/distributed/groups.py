@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import atexit
-import ctypes
 import functools
 import importlib
 import itertools
 import operator
 import os
-import signal
-import sys
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from congeal.distributed.failures import end_job_on_failure
 from congeal.distributed.process_group import ProcessGroup
 from congeal.io.samplers import from_launcher
 from congeal.kernels import get_num_threads, set_num_threads
@@ -58,7 +55,7 @@ def _group_of(identity: int, ranks: list[int], communicator: Any) -> Group:
 def init_parallel_env() -> Group:
     """Join the job that the launcher started, or be a job of one; return the group of all ranks.
 
-    Every other function calls this one. From then on an uncaught exception ends the whole job,
+    Every other function calls this one. From then on a rank that fails ends the whole job,
     and ranks that share cores divide them between their compiled programs.
     """
     if (size := from_launcher("SIZE", 1)) == 1:
@@ -75,31 +72,9 @@ def init_parallel_env() -> Group:
             f"the launcher started {size} processes, but MPI sees {everyone.Get_size()}; "
             "use the `mpiexec` of the MPI library that mpi4py loads"
         )
-    _end_job_on_error(mpi.COMM_WORLD)
+    end_job_on_failure(mpi.COMM_WORLD)
     _share_cores(everyone.Split_type(mpi.COMM_TYPE_SHARED))
     return _group_of(0, list(range(size)), everyone)
-
-
-def _end_job_on_error(everyone: Any) -> None:
-    """Otherwise this rank would wait in MPI's finalisation, and the others for this rank."""
-    report = sys.excepthook
-
-    def abort(*exception: Any) -> None:
-        try:
-            print(f"Rank {everyone.Get_rank()} of {everyone.Get_size()} failed:", file=sys.stderr)
-            report(*exception)
-            sys.stderr.flush()
-            sys.stdout.flush()
-            time.sleep(0.1)  # a launcher drops the output that it has not read when the job ends
-        finally:
-            everyone.Abort(1)
-
-    sys.excepthook = abort
-    # When a rank is killed, `mpiexec.gforker` sends the others SIGQUIT, and reports success unless
-    # one exits with a status. A handler in Python would not run while its rank waits in MPI.
-    if hasattr(signal, "SIGQUIT") and signal.getsignal(signal.SIGQUIT) == signal.SIG_DFL:
-        libc = ctypes.CDLL(None)
-        libc.signal(signal.SIGQUIT, libc._exit)
 
 
 def _share_cores(on_this_host: Any) -> None:

@@ -8,94 +8,13 @@ from typing import Any
 
 from congeal.distributed import buckets, calls
 from congeal.distributed.groups import Group, members_of
-from congeal.distributed.process_group import Pending, ProcessGroup
+from congeal.distributed.process_group import ProcessGroup
+from congeal.distributed.reducer import Reducer
 from congeal.nn import Layer
 from congeal.nn.watching import refuse_in_trace
-from congeal.runtime import dtypes, gradients, prims, views
-from congeal.runtime.hooks import Listener
 from congeal.runtime.modes import in_static_mode
-from congeal.runtime.state import Watched, grad_mode, state
-from congeal.runtime.tensor import Tensor, wrap
-
-
-class Reducer(Listener, Watched):
-    """Averages the `grad` of some parameters in each backward pass that reaches one of them.
-
-    The whole `grad` is averaged, not the pass's share: what earlier passes have averaged is the
-    same on all ranks and stays, and what `no_sync` has let accumulate is included.
-    """
-
-    is_needed_alone = False
-
-    def __init__(self, parameters: Sequence[Tensor], members: ProcessGroup, limit: float) -> None:
-        self.parameters = [x for x in reversed(parameters) if x.dtype in dtypes.FLOATS]
-        # Ranks that use different parameters begin a bucket at different points of the pass. So
-        # buckets have a channel to themselves, on which no check makes one rank wait for another.
-        self.members, self.limit, self.is_on = members.duplicate(), limit, True
-        self.members.checks = False
-        self.progress = _Progress()
-        super().__init__(self.parameters if members.size > 1 or self.is_needed_alone else ())
-
-    def begin(self, leaves: Sequence[Tensor]) -> None:
-        self._watch()
-        progress = self.progress
-        if state.tracer is None:
-            if progress.expected is not None:  # this pass is inside another, or after a failed one
-                self._start_those_ready(set())
-                for _, pending in progress.begun:
-                    pending.result()
-            progress.waiting, progress.begun = self._buckets(), []
-            progress.expected = set(map(id, leaves))
-
-    def arrived(self, leaf: Tensor) -> None:
-        if (expected := self.progress.expected) is not None:
-            expected.discard(id(leaf))
-            self._start_those_ready(expected)
-
-    def end(self) -> None:
-        progress = self.progress
-        if state.tracer is None and progress.expected is not None:
-            self._start_those_ready(set())
-            begun, progress.begun, progress.expected = progress.begun, [], None
-            for bucket, pending in begun:
-                self.unpack(bucket, wrap(pending.result()))
-        else:  # a trace, or a pass whose early buckets a pass inside it has thrown away
-            for bucket in self._buckets():
-                self.unpack(bucket, self.call_for(bucket).run(blocks=False))
-
-    def _buckets(self) -> list[list[Tensor]]:
-        trainable = [x for x in self.parameters if not x.stop_gradient] if self.is_on else []
-        return buckets.in_buckets(trainable, self.limit)
-
-    def _start_those_ready(self, expected: set[int]) -> None:
-        """Always in order, which is how the ranks' buckets find each other."""
-        progress = self.progress
-        while progress.waiting and expected.isdisjoint(map(id, progress.waiting[0])):
-            bucket = progress.waiting.pop(0)
-            progress.begun.append((bucket, self.call_for(bucket).start(blocks=False)))
-
-    def call_for(self, bucket: list[Tensor]) -> calls.Call:
-        """The collective for a bucket: its gradients, and then a flag for each."""
-        grads, flags = zip(*map(buckets.gradient_and_flag, bucket), strict=True)
-        whole = prims.concat(*map(buckets.flat, grads), *flags, axis=0)
-        return calls.reduced(self.members, whole, "avg")
-
-    def unpack(self, bucket: list[Tensor], result: Tensor) -> None:
-        """Store what the collective gave."""
-        *parts, flags = buckets.columns(result, [*(x.size for x in bucket), len(bucket)])
-        for position, (x, part) in enumerate(zip(bucket, parts, strict=True)):
-            if (present := buckets.has_gradient_anywhere(x, flags, position)) is not False:
-                old, grad = gradients.stored_grad(x)[0], prims.reshape(part, shape=x.sizes)
-                grad = grad if old is None else views.assign(old, grad)
-                gradients.set_grad(x, grad, None if present is True else present)
-
-
-class _Progress:
-    """An eager pass. It is apart from the reducer, on whose attributes programs depend."""
-
-    waiting: list[list[Tensor]]
-    begun: list[tuple[list[Tensor], Pending]]
-    expected: set[int] | None = None  # in a pass: the parameters whose gradients are to come
+from congeal.runtime.state import grad_mode
+from congeal.runtime.tensor import Tensor
 
 
 class Replica(Layer):

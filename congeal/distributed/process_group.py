@@ -32,7 +32,10 @@ class Pending:
 
     def is_done(self) -> bool:
         """Whether `result` would return at once."""
-        return self.request is None or self.request.Test()
+        if self.request is not None and not self.request.Test():
+            return False
+        self.given = None
+        return True
 
     def result(self) -> Array:
         """Wait for the array. Call it once."""
@@ -104,15 +107,21 @@ class ProcessGroup:
         if self.size > 1:
             self.comm.Barrier()
 
+    def sum_in_place(self, array: np.ndarray) -> bool:
+        """`all_reduce` by the shortest way; or False and nothing done, if the array needs more."""
+        if self.checks or array.dtype not in _NATIVE or not array.flags.c_contiguous:
+            return False
+        self._host.sum_in_place(array)
+        return True
+
     def all_reduce(self, array: Array, op: str, blocks: bool, out: Array = None) -> Pending:
-        """The reduction of the ranks' arrays. It may use a dense `out`, which may be `array`."""
+        """The reduction of the ranks' arrays. It may use a dense `out`."""
         if self.checks:
             self._check(f"all_reduce ({op})", array, blocks)
         if op in ("sum", "avg") and type(array) is np.ndarray and array.dtype in _NATIVE:
             out = np.empty(array.shape, array.dtype) if out is None else out
-            line = out.ravel()
-            given = line if out is array else array.ravel()
-            request = self._host.all_reduce(given, line, "sum", blocks)
+            given = array.ravel()
+            request = self._host.all_reduce(given, out.ravel(), "sum", blocks)
             return Pending(request, given, out, None if op == "sum" else self._mean)
         given, op, finish = self._reducible(array, op, 1, array.shape)
         out = _empty(given, given.shape)

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
-from congeal.distributed import calls
-from congeal.distributed.buckets import USUAL_BYTES
-from congeal.distributed.clipping import ClipAcrossRanks
+from congeal.distributed import buckets, calls, traced_gathering
+from congeal.distributed.eager_gathering import EagerGatherer
 from congeal.distributed.groups import Group, members_of
-from congeal.distributed.parallel import Reducer, Replica
-from congeal.distributed.slices import SliceReducer, Slices
+from congeal.distributed.lending import Lender
+from congeal.distributed.parallel import Replica
+from congeal.distributed.reducer import Bucket, Reducer
+from congeal.distributed.sharded_optimizer import ShardedOptimizer
+from congeal.distributed.slices import Slices
 from congeal.nn import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue, Layer
 from congeal.nn.watching import refuse_in_trace
-from congeal.optimizer import Optimizer, groups
-from congeal.runtime import gradients
-from congeal.runtime.state import Watched, state, untraced
+from congeal.optimizer import Optimizer
+from congeal.runtime import gradients, prims
+from congeal.runtime.modes import in_static_mode
+from congeal.runtime.state import state
 from congeal.runtime.tensor import Tensor, wrap
 
 __all__ = ["group_sharded_parallel"]
@@ -24,32 +26,77 @@ __all__ = ["group_sharded_parallel"]
 _LEVELS = ("os", "os_g", "p_g_os")
 
 
+class SliceReducer(Reducer):
+    """Adds the mean gradient to each unit's slices, and drops the whole one as it leaves."""
+
+    takes_gradients = True
+
+    def __init__(self, slices: Slices, gatherer: EagerGatherer | None) -> None:
+        super().__init__(slices.parameters, slices.members, buckets.USUAL_BYTES)
+        self.slices, self.gatherer = slices, gatherer
+
+    def buckets(self) -> list[Bucket]:
+        units = [unit.parameters for unit in reversed(self.slices.units)]
+        return [unit for unit in units if not all(x.stop_gradient for x in unit)]
+
+    def before_waiting(self) -> None:
+        if self.gatherer is None:
+            return
+        if state.tracer is None:
+            self.gatherer.drop()
+            self.gatherer.lender.serve()
+        else:
+            traced_gathering.after_backward(state.tracer, self.gatherer.lender)
+
+    def call_for(self, bucket: Bucket) -> calls.Call:
+        grads, flags = zip(*map(buckets.gradient_and_flag, bucket), strict=True)
+        for x in bucket:
+            gradients.set_grad(x, None)
+        rows = map(self.slices.unit_of[bucket[0]].rows, bucket, grads)
+        shape = self.members.size, len(bucket)
+        to_all = prims.broadcast(prims.concat(*flags, axis=0), shape=shape)
+        return calls.scattered(self.members, prims.concat(*rows, to_all, axis=1), "avg")
+
+    def unpack(self, bucket: Bucket, result: Tensor) -> None:
+        parts = buckets.columns(result, [result.size - len(bucket), len(bucket)])
+        self.slices.unit_of[bucket[0]].add_gradients(*parts)
+
+
 class ShardedLayer(Replica):
     """The model that `group_sharded_parallel` returns."""
 
     def __init__(self, layers: Layer, level: str, group: Group | None) -> None:
         members = members_of(group, "group_sharded_parallel")
-        super().__init__(layers, members, USUAL_BYTES)
-        self._slices = slices = Slices(layers.parameters(), members, USUAL_BYTES)
+        super().__init__(layers, members, buckets.USUAL_BYTES)
+        self._slices = slices = Slices(layers, members)
+        self._gatherer = EagerGatherer(layers, Lender(slices)) if level == "p_g_os" else None
         if level == "os":
-            self._reducer = Reducer(slices.parameters, members, USUAL_BYTES)
+            self._reducer = Reducer(layers.parameters(), members, buckets.USUAL_BYTES)
         else:
-            self._reducer = SliceReducer(slices, USUAL_BYTES)
+            self._reducer = SliceReducer(slices, self._gatherer)
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
-        with self._slices.gathered():
+        gatherer, tracer = self._gatherer, state.tracer
+        if gatherer is None or in_static_mode():
+            return super().forward(*inputs, **kwargs)
+        with traced_gathering.running(tracer, gatherer.lender) if tracer else gatherer.running():
             return super().forward(*inputs, **kwargs)
 
     def clear_gradients(self, set_to_zero: bool = True) -> None:
         """Clear the gradients of the parameters, and of their slices."""
+        self._clear_slices(set_to_zero)
         super().clear_gradients(set_to_zero)
-        for x in self._slices.parameters:
-            self._slices[x].clear_gradient(set_to_zero)
+
+    def _clear_slices(self, set_to_zero: bool = False) -> None:
+        if state.tracer is None:
+            self._reducer.settle()
+        for unit in self._slices.units:
+            unit.clear_gradients(set_to_zero)
 
     def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         """The whole state, as the unsharded layer gives it. Every rank must call it."""
         refuse_in_trace("the `state_dict` of a sharded layer")
-        with self._slices.gathered():
+        with self._slices.all_gathered():
             entries = super().state_dict(*args, **kwargs)
             released = [key for key in entries if self._slices.are_released]
             entries.update({key: wrap(entries[key]._read()) for key in released})
@@ -60,107 +107,13 @@ class ShardedLayer(Replica):
     ) -> tuple[list[str], list[str]]:
         """Load a whole state, saved at any world size. Every rank must call it."""
         refuse_in_trace("loading a sharded layer")
-        with self._slices.gathered():
+        with self._slices.all_gathered():
             result = self._layers.set_state_dict(state_dict, use_structured_name)
-            self._slices.cut()
+            for unit in self._slices.units:
+                unit.cut()
         return result
 
     set_dict = load_dict = set_state_dict
-
-
-class ShardedOptimizer(Watched):
-    """The optimizer that `group_sharded_parallel` returns: a copy of one, which steps on slices.
-
-    The original is left without state, and only translates checkpoints.
-    """
-
-    def __init__(self, whole: Optimizer, slices: Slices, level: str) -> None:
-        self._whole, self._slices, self._level = whole, slices, level
-        self._sliced = copy.copy(whole)
-        self._sliced._groups = [
-            groups.Group(
-                [groups.Member(slices[x], {}, own) for x, _, own in members],
-                options | {"grad_clip": self._clip_for(options["grad_clip"])},
-            )
-            for members, options in whole._groups
-        ]
-        self.get_lr, self.set_lr = self._sliced.get_lr, self._sliced.set_lr
-        self._take_state()
-
-    def _clip_for(self, clip: Any) -> Any:
-        is_by_norm = isinstance(clip, (ClipGradByGlobalNorm, ClipGradByNorm))
-        return ClipAcrossRanks(clip, self._slices.members) if is_by_norm else clip
-
-    def _pairs(self) -> list[tuple[groups.Member, groups.Member]]:
-        return list(zip(self._whole._members(), self._sliced._members(), strict=True))
-
-    def _take_state(self) -> None:
-        """Move this rank's share of the original's state to the slices."""
-        for (x, whole, _), sliced in self._pairs():
-            if whole:
-                self._sliced._make_state([sliced])
-            for slot, value in whole.items():
-                is_cut = sliced.state[slot].sizes == sliced.parameter.sizes
-                calls.overwrite(
-                    sliced.state[slot], self._slices.mine(x, value) if is_cut else value
-                )
-            whole.clear()
-
-    def set_lr_scheduler(self, scheduler: Any) -> None:
-        """Take the learning rate from `scheduler` from now on."""
-        self._whole.set_lr_scheduler(scheduler)
-        self._sliced.set_lr_scheduler(scheduler)
-
-    def step(self) -> None:
-        """Update this rank's slices, and from all ranks' slices the parameters that are kept."""
-        self._watch()
-        slices = self._slices
-        if state.tracer is not None:
-            self._whole._watch()  # and with it the parameters' settings
-        with untraced():
-            slices.copy_settings()
-        if not slices.are_released:
-            slices.cut()  # the parameters may have been written to
-        for x in slices.parameters if self._level == "os" else ():
-            grad, present = gradients.stored_grad(x)
-            gradients.set_grad(slices[x], None if grad is None else slices.mine(x, grad), present)
-        self._sliced.step()
-        for x, whole in () if slices.are_released else slices.wholes():
-            calls.overwrite(x, whole)
-
-    def clear_grad(self, set_to_zero: bool = True) -> None:
-        """Drop the gradients."""
-        self._watch()
-        self._sliced.clear_grad()
-        for x, *_ in self._whole._members():
-            gradients.set_grad(x, None)
-
-    clear_gradients = clear_grad
-
-    def state_dict(self) -> dict[str, Any]:
-        """The whole state, as the unsharded optimizer gives it. Every rank must call it."""
-        refuse_in_trace("an optimizer's `state_dict`")
-        try:
-            for (x, whole, _), (part, sliced, _) in self._pairs():
-                for slot, value in sliced.items():
-                    is_cut = value.sizes == part.sizes
-                    whole[slot] = self._slices.joined([x], [value])[0] if is_cut else value
-            return self._whole.state_dict()
-        finally:
-            self._drop_whole_state()
-
-    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Continue from a whole state, saved at any world size. Every rank must call it."""
-        try:
-            with self._slices.gathered():
-                self._whole.set_state_dict(state_dict)
-            self._take_state()
-        finally:
-            self._drop_whole_state()
-
-    def _drop_whole_state(self) -> None:
-        for member in self._whole._members():
-            member.state.clear()
 
 
 def group_sharded_parallel(
@@ -185,7 +138,7 @@ def group_sharded_parallel(
     if not all(type(options["grad_clip"]) in known for _, options in optimizer._groups):
         raise NotImplementedError("a `grad_clip` of your own would see only slices of gradients")
     layer = ShardedLayer(model, level, group)
-    sharded = ShardedOptimizer(optimizer, layer._slices, level)
+    sharded = ShardedOptimizer(optimizer, layer._slices, level, layer._clear_slices)
     if level == "p_g_os":
         layer._slices.release()
     return layer, sharded, None

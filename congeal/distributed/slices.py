@@ -1,60 +1,47 @@
-"""Parameters cut into one equal, aligned slice for each rank."""
+"""Parameters cut into one equal, aligned slice for each rank, and fused a few layers at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
-
 from congeal.distributed import buckets, calls
-from congeal.distributed.parallel import Reducer
+from congeal.distributed.fused import ALIGNMENT, Fused, align
+from congeal.distributed.placeholders import nans_like
 from congeal.distributed.process_group import ProcessGroup
-from congeal.nn.parameter import Parameter
-from congeal.runtime import dtypes, gradients, prims
-from congeal.runtime.placement import array_on, beside, device_of
-from congeal.runtime.state import grad_mode, state
+from congeal.nn import Layer
+from congeal.nn.functional.arguments import narrow
+from congeal.runtime import dtypes, gradients, prims, views
+from congeal.runtime.placement import beside
+from congeal.runtime.state import grad_mode
 from congeal.runtime.tensor import Tensor, versions
 
-_ALIGNMENT = 64  # bytes
+UNIT_BYTES = buckets.MEGABYTE  # below this, a message costs more in latency than in bytes
 
 
-class Slices:
-    """This rank's slice of each parameter, as a parameter with the same settings.
+class Unit:
+    """Parameters that are stored, gathered and reduced together.
 
     Every rank has a slice of every parameter, padded with zeros, so all ranks run one program.
+
+    Attributes:
+        values: this rank's slices. The `grad` of its storage holds those of the gradients.
+        uses: its `grad` is above zero for each parameter that has a gradient on any rank.
     """
 
-    def __init__(self, parameters: Sequence[Tensor], members: ProcessGroup, limit: float) -> None:
-        self.members, self.are_released = members, False
-        self.parameters = [x for x in parameters if x.dtype in dtypes.FLOATS]
-        self.buckets = buckets.in_buckets(self.parameters, limit)
-        self._slices: dict[int, Parameter] = {}
-        for x in self.parameters:
-            if x._base is not None or x._grad_is_shared or x._external:
-                raise ValueError(f"{x.name} shares its storage, and cannot be sharded")
-            unit = _ALIGNMENT // x.dtype.itemsize
-            width = max(1, -(-x.size // (members.size * unit))) * unit
-            self._slices[id(x)] = part = Parameter(np.zeros(width, x.dtype))
-            part._data, part.name = self.mine(x, x)._data, x.name
-        self.copy_settings()
-
-    def __getitem__(self, parameter: Tensor) -> Parameter:
-        return self._slices[id(parameter)]
-
-    def __contains__(self, parameter: Tensor) -> bool:
-        return id(parameter) in self._slices
-
-    def copy_settings(self) -> None:
-        """Give each slice what its parameter has now."""
-        for x in self.parameters:
-            for name in ("stop_gradient", "regularizer", "need_clip", "optimize_attr"):
-                if getattr(self[x], name) != getattr(x, name):
-                    setattr(self[x], name, getattr(x, name))
+    def __init__(self, parameters: list[Tensor], members: ProcessGroup) -> None:
+        self.parameters, self.members = parameters, members
+        first = parameters[0]
+        step = ALIGNMENT // first.dtype.itemsize
+        self.widths = {x: max(1, -(-x.size // (members.size * step))) * step for x in parameters}
+        self.shapes = {x: x.sizes for x in parameters}
+        self.values = Fused({x: self.mine(x, x) for x in parameters})
+        self.uses = buckets.to_own(beside(prims.zeros((len(parameters),), first.dtype), first))
 
     def rows(self, parameter: Tensor, whole: Tensor) -> Tensor:
         """A tensor in the shape of `parameter`, as a row for each rank."""
-        shape, line = (self.members.size, self[parameter].size), buckets.flat(whole)
+        shape, line = (self.members.size, self.widths[parameter]), buckets.flat(whole)
         if padding := shape[0] * shape[1] - whole.size:
             line = prims.concat(line, beside(prims.zeros((padding,), whole.dtype), whole), axis=0)
         return prims.reshape(line, shape=shape)
@@ -62,82 +49,88 @@ class Slices:
     def mine(self, parameter: Tensor, whole: Tensor) -> Tensor:
         """This rank's row."""
         with grad_mode(False):
-            return buckets.to_own(self.rows(parameter, whole)[self.members.rank], self[parameter])
+            return views.clone(self.rows(parameter, whole)[self.members.rank])
 
-    def joined(self, bucket: Sequence[Tensor], parts: Sequence[Tensor]) -> list[Tensor]:
-        """From this rank's part for each parameter to the whole tensors, in one collective."""
-        with grad_mode(False):
-            rows = calls.gathered(self.members, prims.concat(*parts, axis=0)).run()
-            blocks = buckets.columns(rows, [part.size for part in parts])
-            return [
-                prims.reshape(buckets.flat(block)[: x.size], shape=x.sizes)
-                for x, block in zip(bucket, blocks, strict=True)
-            ]
-
-    def wholes(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each parameter, with the value that its slices hold."""
-        for bucket in self.buckets:
-            yield from zip(bucket, self.joined(bucket, [self[x] for x in bucket]), strict=True)
+    def wholes(self, fused: Fused, rows: Tensor | None = None) -> dict[Tensor, Tensor]:
+        """The tensors that `fused` has slices of. `rows` is all ranks' storage, or is gathered."""
+        rows = calls.gathered(self.members, fused.storage).run() if rows is None else rows
+        lines = {x: buckets.flat(fused.part_of(rows, x)) for x in fused.spans}
+        return {
+            x: prims.reshape(narrow(line, 0, 0, math.prod(self.shapes[x])), shape=self.shapes[x])
+            for x, line in lines.items()
+        }
 
     def cut(self) -> None:
         """Make the slices show the parameters."""
-        for x in self.parameters:
-            calls.overwrite(self[x], self.mine(x, x))
+        self.values.update({x: self.mine(x, x) for x in self.parameters})
+
+    def add_gradients(self, slices: Tensor, flags: Tensor) -> None:
+        """Accumulate this rank's part of a bucket."""
+        gradients.accumulate_grad(self.uses, buckets.to_own(flags))
+        gradients.accumulate_grad(self.values.storage, slices)
+        align(gradients.stored_grad(self.values.storage)[0])  # type: ignore[arg-type]
+
+    def gradients(self) -> Iterator[tuple[Tensor, Tensor, Tensor | None]]:
+        """Each parameter whose slice has a gradient, that gradient, and its flag in a program."""
+        grad, flags = (gradients.stored_grad(x)[0] for x in (self.values.storage, self.uses))
+        if grad is not None and flags is not None:
+            for position, x in enumerate(self.parameters):
+                if (found := buckets.is_flagged(flags, position)) is not False:
+                    yield x, self.values.part_of(grad, x), None if found is True else found
+
+    def clear_gradients(self, set_to_zero: bool) -> None:
+        """As `Tensor.clear_gradient`, for the slices."""
+        gradients.clear_gradient(self.values.storage, set_to_zero)
+        if not set_to_zero:
+            gradients.set_grad(self.uses, None)
+
+
+def _in_units(model: Layer) -> list[list[Tensor]]:
+    """Runs of whole layers with `UNIT_BYTES` or more. Frozen parameters send no gradients."""
+    units: list[list[Tensor]] = []
+    newest: dict[object, list[Tensor]] = {}
+    seen: set[Tensor] = set()
+    for layer in model.sublayers(include_self=True):
+        for x in layer.parameters(include_sublayers=False):
+            if x.dtype not in dtypes.FLOATS or x in seen:
+                continue
+            if x._base is not None or x._grad_is_shared or x._external:
+                raise ValueError(f"{x.name} shares its storage, and cannot be sharded")
+            seen.add(x)
+            if (kind := (x.dtype, x.stop_gradient)) not in newest:
+                units.append(newest.setdefault(kind, []))
+            newest[kind].append(x)
+        for kind, unit in list(newest.items()):
+            if sum(x.size * x.dtype.itemsize for x in unit) >= UNIT_BYTES:
+                del newest[kind]
+    return units
+
+
+class Slices:
+    """This rank's slices of a model's parameters."""
+
+    def __init__(self, model: Layer, members: ProcessGroup) -> None:
+        self.members, self.are_released = members, False
+        self.units = [Unit(parameters, members) for parameters in _in_units(model)]
+        self.unit_of = {x: unit for unit in self.units for x in unit.parameters}
+        self.parameters = list(self.unit_of)
 
     def release(self) -> None:
-        """Leave the parameters their shapes, over a single NaN."""
+        """Leave the parameters their shapes, over NaN."""
         self.are_released = True
-        for x in self.parameters:
-            nan = array_on(np.full((), np.nan, x.dtype), device_of(x._data))
-            x._data, x._version = np.broadcast_to(nan, x.shape), next(versions)
-            x._is_released = True
+        placeholders = nans_like([x._data for x in self.parameters])
+        for x, placeholder in zip(self.parameters, placeholders, strict=True):
+            x._data, x._version, x._is_released = placeholder, next(versions), True
 
     @contextmanager
-    def gathered(self) -> Iterator[None]:
-        """Give released parameters their values for a block.
-
-        This is no write: the tape keeps what it has read, and a program has no result for it.
-        """
-        tracer, before = state.tracer, []
+    def all_gathered(self) -> Iterator[None]:
+        """Give all released parameters their values for a block, eagerly."""
+        before = {x: x._data for x in self.parameters if self.are_released}
         try:
-            for x, whole in self.wholes() if self.are_released else ():
-                local, data = x._local(), whole._data
-                before.append((local, local._data))
-                if tracer is None:
-                    local._version = next(versions)
-                elif not local._stop_gradient:
-                    (data,) = tracer.emit(prims.with_gradient_of, data, local._data)
-                local._data = data
+            for unit in self.units if self.are_released else ():
+                for x, whole in unit.wholes(unit.values).items():
+                    x._data, x._version = whole._data, next(versions)
             yield
         finally:
-            for local, data in before:
-                local._data = data
-                if tracer is None:
-                    local._version = next(versions)
-
-
-class SliceReducer(Reducer):
-    """Adds the mean gradient to each slice's, and drops the whole one."""
-
-    is_needed_alone = True
-
-    def __init__(self, slices: Slices, limit: float) -> None:
-        super().__init__(slices.parameters, slices.members, limit)
-        self.slices = slices
-
-    def call_for(self, bucket: list[Tensor]) -> calls.Call:
-        grads, flags = zip(*map(buckets.gradient_and_flag, bucket), strict=True)
-        to_all = prims.broadcast(
-            prims.concat(*flags, axis=0), shape=(self.members.size, len(bucket))
-        )
-        rows = prims.concat(*map(self.slices.rows, bucket, grads), to_all, axis=1)
-        return calls.scattered(self.members, rows, "avg")
-
-    def unpack(self, bucket: list[Tensor], result: Tensor) -> None:
-        widths = [self.slices[x].size for x in bucket]
-        *parts, flags = buckets.columns(result, [*widths, len(bucket)])
-        for position, (x, part) in enumerate(zip(bucket, parts, strict=True)):
-            if (present := buckets.has_gradient_anywhere(x, flags, position)) is not False:
-                flag = None if present is True else present
-                gradients.accumulate_grad(self.slices[x], part, flag)
-            gradients.set_grad(x, None)
+            for x, placeholder in before.items():
+                x._data, x._version = placeholder, next(versions)

@@ -9,7 +9,7 @@ import congeal as cg
 from tests.distributed.jobs.__main__ import checks_in
 from tests.distributed.launching import launch
 
-CHECKS = checks_in("collectives") | checks_in("training")
+CHECKS = checks_in("collectives") | checks_in("training") | checks_in("sharding")
 # Compiling is the same whatever the number of ranks, and takes most of the time.
 ONLY_ON_TWO = ("collectives.check_compiled", "collectives.check_staged_loops_and_branches")
 QUICK = [name for name in CHECKS if name not in ONLY_ON_TWO]
@@ -38,17 +38,24 @@ def test_on_ranks(ranks, names, checking, tmp_path):
     assert [line[7:] for line in output.splitlines() if line.startswith("passed ")] == names
 
 
-@pytest.mark.parametrize("manner", ["raise", "kill", "exit"])
-def test_one_failure_ends_the_job(manner, tmp_path):
-    prefix = ["-m", "mpi4py"] if manner == "exit" else []
+@pytest.mark.parametrize(
+    ("manner", "wanted", "last_line"),
+    [
+        ("raise", 1, "KeyError: 'no such sample'"),
+        ("exit", 3, "SystemExit: 3"),
+        ("give up", 1, "SystemExit: no data"),
+        ("kill", None, None),
+    ],
+)
+def test_one_failure_ends_the_job(manner, wanted, last_line, tmp_path):
     status, output, errors = launch(
-        2, *prefix, "-m", "tests.distributed.jobs.failing", tmp_path / "last", manner, timeout=60
+        2, "-m", "tests.distributed.jobs.failing", tmp_path / "last", manner, timeout=30
     )
     assert status != 0 and "failing now" in output and "Timeout" not in output + errors
     assert cg.load(tmp_path / "last")["weight"].tolist() == [0, 1, 2]
-    if manner == "raise":
-        assert "Rank 1 of 2 failed" in errors and "KeyError: 'no such sample'" in errors
-        assert 'failing.py", line' in errors
+    if last_line is not None:
+        assert "Rank 1 of 2 failed" in errors and last_line in errors
+        assert status == wanted and ('failing.py", line' in errors or manner != "raise")
 
 
 def test_one_process_imports_only_what_it_needs():

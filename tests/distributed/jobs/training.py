@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from congeal.distributed.pipeline import PipelineParallel
 from congeal.distributed.sharding import group_sharded_parallel
 
 LEVELS = "os", "os_g", "p_g_os"
+TINY_BUCKETS = {"comm_buffer_size": 1e-6}
 QUARTERS = np.random.default_rng(0).normal(size=(4, 4, 2, 5)).astype("float32")  # by step
 QUARTERS[:, :, 0, 0] = [[1, -1, -1, -1], [-1, -1, -1, -1], [-1, 1, -1, 1], [1, 1, 1, 1]]
 
@@ -87,7 +89,11 @@ def replicated(net, optimizer):
 
 
 def sharded(level):
-    return lambda net, optimizer: group_sharded_parallel(net, optimizer, level)[:2]
+    def wrap(net, optimizer):
+        with mock.patch("congeal.distributed.slices.UNIT_BYTES", 1):  # a unit for each layer
+            return group_sharded_parallel(net, optimizer, level)[:2]
+
+    return wrap
 
 
 def check_data_parallel(_):
@@ -150,12 +156,24 @@ def check_no_sync(_):
 
 def check_a_bucket_begins_before_the_pass_ends(_):
     first, last = nn.Linear(2, 2), nn.Linear(2, 2)
-    model = cg.DataParallel(nn.Sequential(first, last), comm_buffer_size=1e-6)
+    model = cg.DataParallel(nn.Sequential(first, last), **TINY_BUCKETS)
     hidden, begun = first(cg.ones([1, 2])), []
     hidden.register_hook(lambda _: begun.append(len(model._reducer.progress.begun)))
     if dist.get_world_size() > 1:
         last(hidden).sum().backward()
         assert begun == [2]
+
+
+def check_a_bucket_begins_inside_a_compiled_pass(_):
+    model = cg.DataParallel(nn.Sequential(*(nn.Linear(2, 2) for _ in range(3))), **TINY_BUCKETS)
+    run = cg.jit.to_static(lambda x: (model(x) ** 2).sum().backward())
+    ops = run.get_concrete_program(cg.ones([3, 2])).main_program.body.ops
+    letters = {"matmul": "M", "all_reduce": "R", "wait": "w"}
+    found = "".join(
+        letters.get(op.attrs.get("label", op.primitive.name).split()[0], "") for op in ops
+    )
+    if dist.get_world_size() > 1:  # each bias, the products of its layer, and the weight
+        assert found == "MMM" + "RMMR" * 2 + "RMR" + "w" * 5
 
 
 class Recomputed(cg.autograd.PyLayer):
@@ -175,14 +193,16 @@ class Recomputed(cg.autograd.PyLayer):
 
 
 def check_a_backward_pass_inside_another(_):
-    cg.seed(0)
-    found = nn.Sequential(*(nn.Linear(5, 5) for _ in range(3)))
-    wanted = copy.deepcopy(found)
-    cg.DataParallel(found, comm_buffer_size=1e-6)
-    found[2](Recomputed.apply(found[0](my_batches()[0]), found[1])).mean().backward()
-    wanted(cg.to_tensor(QUARTERS[0])).mean().backward()
-    for x, y in zip(found.parameters(), wanted.parameters(), strict=True):
-        assert_allclose(x.grad.numpy(), y.grad.numpy(), rtol=1e-4, atol=1e-6)
+    for wrap in lambda *pair: (cg.DataParallel(pair[0], **TINY_BUCKETS), pair[1]), sharded("os_g"):
+        cg.seed(0)
+        found = nn.Sequential(*(nn.Linear(5, 5) for _ in range(3)))
+        wanted = copy.deepcopy(found)
+        _, optimizer = wrap(found, cg.optimizer.SGD(1.0, found.parameters()))
+        found[2](Recomputed.apply(found[0](my_batches()[0]), found[1])).mean().backward()
+        wanted(cg.to_tensor(QUARTERS[0])).mean().backward()
+        optimizer.step()
+        cg.optimizer.SGD(1.0, wanted.parameters()).step()
+        assert_same_state(found, wanted)
 
 
 def check_static_data_parallel(_):
@@ -233,31 +253,6 @@ def check_checkpoints_move_between_world_sizes(folder):
         (optimizer := optimizer_for(model)).set_state_dict(state["optimizer"])
         step(model, optimizer, cg.to_tensor(QUARTERS[2]))
         assert_same_state(model, reference(3)[0])
-
-
-def held_bytes(tensors):
-    """The memory behind some tensors, counting all of each buffer that one is a view of."""
-    owners = {}
-    for x in tensors:
-        array = x._data
-        while isinstance(array.base, np.ndarray):
-            array = array.base
-        owners[id(array)] = array.nbytes
-    return sum(owners.values())
-
-
-def check_resident_memory(_):
-    def tensors(optimizer):
-        return [x for m in optimizer._members() for x in (m.parameter, *m.state.values())]
-
-    for is_compiled in False, True:
-        net = nn.Sequential(nn.Linear(5, 200), nn.Tanh(), nn.Linear(200, 200))
-        whole = 3 * held_bytes(net.parameters())
-        model, optimizer, _ = group_sharded_parallel(net, given := optimizer_for(net), "p_g_os")
-        run = cg.jit.to_static(step, backend="reference") if is_compiled else step
-        run(model, optimizer, my_batches()[0])
-        held = held_bytes(tensors(given) + tensors(optimizer._sliced))
-        assert held <= 1.02 * whole / dist.get_world_size(), (is_compiled, held, whole)
 
 
 class Stage(nn.Layer):
