@@ -113,7 +113,7 @@ assert not {"gast", *(f"congeal.{name}" for name in unneeded.split())} & sys.mod
 
 @cg.jit.to_static(backend="reference")
 def length(x):
-    return cg.linalg.norm(cg.nn.functional.relu(x))
+    return cg.linalg.norm(cg.nn.functional.relu(x)) * hasattr(cg.nn, "Tanh")
 
 assert length(cg.to_tensor([3.0, -1.0, 4.0])) == length(cg.to_tensor([0.0, 5.0, -2.0])) == 5
 assert len(length.program_cache) == 1

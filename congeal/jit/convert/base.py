@@ -15,7 +15,6 @@ Node: TypeAlias = Any
 # Names that start so belong to the generated code, and no converter touches them.
 RUNTIME = "_cg"
 FUNCTIONS = (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda)
-COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)
 _SCOPES = (*FUNCTIONS, gast.ClassDef)
 _LEAVES = (gast.Name, gast.Constant)
 _POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")

@@ -213,6 +213,8 @@ def has_attribute(owner: Any, name: str, /) -> Any:
     """`hasattr`."""
     if type(owner) is Choice:
         return owner.each(lambda value: has_attribute(value, name))
+    if isinstance(owner, ModuleType):
+        getattr(owner, name, None)  # it may import a part of itself on first use
     has_own_attributes = hasattr(owner, "__dict__") or hasattr(type(owner), "__slots__")
     if has_own_attributes and not isinstance(owner, (type, Opaque, Number)):
         value = _read(attribute_slot(owner, name))

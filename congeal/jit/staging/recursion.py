@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
+from congeal.jit.convert.base import RUNTIME
 from congeal.jit.staging.carrying import Carrier
 from congeal.jit.staging.failures import bookkeeping
 from congeal.jit.staging.forms import Form, Varying, leaf_dtype
@@ -49,7 +50,7 @@ def _outline(value: Any, numbers: bool) -> Any:
 
 def _is_same_function(a: FunctionType, b: FunctionType) -> bool:
     cells = zip(a.__code__.co_freevars, a.__closure__ or (), b.__closure__ or (), strict=False)
-    return a.__code__ is b.__code__ and all(x is y or name == "_cg" for name, x, y in cells)
+    return a.__code__ is b.__code__ and all(x is y or name == RUNTIME for name, x, y in cells)
 
 
 def call_converted(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:

@@ -75,10 +75,8 @@ def with_holes(make: Callable[[], Any]) -> Any:
     return join_text(*(formatted(*holes[int(x)]) if i % 2 else x for i, x in enumerate(pieces)))
 
 
-def modulo(left: Any, right: Any) -> Any:
-    """`left % right`, which formats if `left` is a string."""
-    if type(left) is not str or current().is_idle:
-        return left % right
+def modulo(left: str, right: Any) -> Any:
+    """`left % right`, during a trace."""
     if not holds_symbolic(right):
         current().guards.expose(right)
         return left % right

@@ -12,10 +12,10 @@ LINE_BYTES = 64
 Stream = tuple[Buffer, Expr]  # a buffer, and an index that has unit stride along the last axis
 
 
-def prefetch(address: Value) -> None:
-    """Fetch a line into the second-level cache. Any address will do, since it cannot fault."""
+def prefetch(address: Value, locality: int = 2) -> None:
+    """Fetch a line into the second-level cache, or for 3 the first. No address can fault."""
     f = address.f
-    f.call("void", "llvm.prefetch.p0", address, *(f.constant("i32", n) for n in (0, 2, 1)))
+    f.call("void", "llvm.prefetch.p0", address, *(f.constant("i32", n) for n in (0, locality, 1)))
 
 
 def streams(kernel: Nest, rank: int) -> list[Stream]:

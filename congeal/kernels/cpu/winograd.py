@@ -15,29 +15,21 @@ from typing import Any
 
 from congeal.kernels import expressions as ex
 from congeal.kernels.cpu import formats
+from congeal.kernels.cpu.arithmetic import any_lane
 from congeal.kernels.cpu.builder import Int, Module, Value
 from congeal.kernels.cpu.frame import KernelFrame, blocks, site_with, store_operand
 from congeal.kernels.cpu.interpolation import filter_spectrum, interpolated
 from congeal.kernels.cpu.machine import Machine
+from congeal.kernels.cpu.prefetching import LINE_BYTES, prefetch
 from congeal.kernels.cpu.site import Site, first_lanes
 from congeal.kernels.cpu.spectra import corner_of, pixel_at
 from congeal.kernels.winograd import Winograd
 from congeal.runtime.sizes import product
 
 _FAINT = 2.0**-8  # of a tile's total magnitude; a pixel below it for every filter is not trusted
-_LINE = 64  # bytes of a cache line
 _AHEAD = 1536  # bytes by which the spectra are fetched before they are used
 
 _units: dict[tuple[Machine, Any], tuple[str, str]] = {}  # the name and the IR of each
-
-
-def _prefetch(address: Value, byte: int, locality: int) -> None:
-    flags = (address.f.constant("i32", flag) for flag in (0, locality, 1))
-    address.f.call("void", "llvm.prefetch.p0", address.at(byte, "i8"), *flags)
-
-
-def _any(flags: Value) -> Value:
-    return flags.f.call("i1", f"llvm.vector.reduce.or.{flags.suffix}", flags)
 
 
 class _Unit:
@@ -120,9 +112,9 @@ class _Unit:
     def _fetch_filters(self, upcoming: Value, point: Int) -> None:
         """Ask for the next stretch a little at a time, so that memory works while we multiply."""
         total = self.stretch * self.taps * self.tiling.panel * self.problem.dtype.itemsize
-        share = blocks(total, self.tiling.points * self.tiling.span * _LINE) * _LINE
-        for byte in range(0, 0 if self.is_one_stretch else share, _LINE):
-            _prefetch(upcoming.at(point * share, "i8"), byte, locality=2)
+        share = blocks(total, self.tiling.points * self.tiling.span * LINE_BYTES) * LINE_BYTES
+        for byte in range(0, 0 if self.is_one_stretch else share, LINE_BYTES):
+            prefetch(upcoming.at(point * share, "i8").at(byte, "i8"))
 
     def _tile(self, left: Value, right: Value, sums: Value, height: int, length: Int) -> None:
         f, element, lanes, tiling = self.f, self.element, self.lanes, self.tiling
@@ -137,8 +129,9 @@ class _Unit:
         ]
         with f.loop(0, length, unrolled) as first:
             across, down = left.at(first, element), right.at(first * tiling.panel, element)
-            for byte in range(0, unrolled * tiling.group * self.problem.dtype.itemsize, _LINE):
-                _prefetch(left.at(first * tiling.group, element), _AHEAD + byte, locality=3)
+            for byte in range(0, unrolled * tiling.group * self.problem.dtype.itemsize, LINE_BYTES):
+                ahead = left.at(first * tiling.group, element).at(_AHEAD + byte, "i8")
+                prefetch(ahead, locality=3)
             for step in range(unrolled):
                 skips = range(step * tiling.panel, (step + 1) * tiling.panel, lanes)
                 vectors = [down.load(element, skip, lanes) for skip in skips]
@@ -160,9 +153,9 @@ class _Unit:
         total = self._interpolate(sums)
         is_bright, faint = f.cell(f.constant("i1", True)), total * _FAINT
         with f.loop(0, rows) as row, f.loop(0, columns) as column:
-            is_bright.value &= _any(f.intrinsic("fabs", self._result(row, column)) > faint)
-        is_finite = ~_any(total.compare("uge", math.inf))
-        is_trusted = is_finite & (is_bright.value | ~_any(total > 0))
+            is_bright.value &= any_lane(f.intrinsic("fabs", self._result(row, column)) > faint)
+        is_finite = ~any_lane(total.compare("uge", math.inf))
+        is_trusted = is_finite & (is_bright.value | ~any_lane(total > 0))
         with f.when(~is_trusted), f.loop(0, rows) as row:
             self._sum_plainly(corner, row)
         f.call("void", f.params[3], f.params[4], self.results, *corner, first_filter, rows, columns)
