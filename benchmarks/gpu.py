@@ -27,6 +27,9 @@ LARGER = {"chain-256M": ("chain", 64), "norm-256M": ("norm", 64)}
 LARGER |= {"encoder-64": ("encoder", 64), "resnet18-64": ("resnet18", 64)}
 NAMES = [*WORKLOADS, *LARGER]
 TOLERANCE, SAMPLES = 1e-3, 2000
+# The targets, for an H100: a share of the bandwidth, and of torch's eager time.
+LEAST_SHARES = {"chain-256M": 0.85, "norm-256M": 0.85}
+MOST_OF_TORCH = {"cg": 0.5, "lstm": 0.5, "decode": 0.5}
 
 
 def build(name):
@@ -143,11 +146,15 @@ def peak_bandwidth():
     return 2e3 * attributes["MemoryClockRate"] * attributes["GlobalMemoryBusWidth"] / 8
 
 
+def judged(label, value, is_met, target):
+    return f"{label}: {value:.2f}, which {'meets' if is_met else 'MISSES'} the target of {target}"
+
+
 def report(results, names, bandwidth):
     """Print the table; the result says whether congeal was right everywhere."""
     row = functools.partial(print, end="")
     print(f"{'microseconds':14}" + "".join(f"{c:>15}" for c in results), "  of peer  of bandwidth")
-    ratios, is_right = [], True
+    ratios, verdicts, is_right = [], [], True
     for name in names:
         found = {contender: each[name] for contender, each in results.items()}
         references = [found.get(contender) for contender in ("torch", "congeal-eager")]
@@ -163,9 +170,18 @@ def report(results, names, bandwidth):
             ratios.append(own / min(times.values()))
             moved = found["congeal"]["bytes"]
             row(f"{ratios[-1]:10.2f}" + (f"{moved / own / bandwidth:14.0%}" if moved else ""))
+            if least := LEAST_SHARES.get(name):
+                share = moved / own / bandwidth
+                verdicts.append(judged(f"{name} over the bandwidth", share, share >= least, least))
+            if (most := MOST_OF_TORCH.get(name)) and "torch" in times:
+                ratio = own / times["torch"]
+                verdicts.append(judged(f"{name} over torch eager", ratio, ratio <= most, most))
         print()
     if ratios:
-        print(f"geometric mean over the fastest peer: {statistics.geometric_mean(ratios):.2f}")
+        mean = statistics.geometric_mean(ratios)
+        print(
+            judged("geometric mean over the fastest peer", mean, mean <= 1, 1), *verdicts, sep="\n"
+        )
     return is_right
 
 

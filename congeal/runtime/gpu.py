@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -20,6 +21,9 @@ cupy: Any = None
 is_started = False  # until then every tensor is in main memory, and nothing checks for that
 when_started: list[Callable[[], None]] = []
 
+# Waiting for a whole device is an error while any of its streams is captured.
+_capturing = threading.Lock()
+_capture_streams: dict[int, Any] = {}  # by device; they last, since cuBLAS's handles refer to them
 _INSTALL = "`pip install 'congeal[cuda12]'`, or `congeal[cuda13]` with a driver for CUDA 13"
 
 
@@ -57,6 +61,7 @@ def start(device: int) -> None:
     if not 0 <= device < (count := _count_devices()):
         raise ValueError(f"there is no GPU {device}; this machine has {count}")
     if not is_started:
+        compiler_version()  # CuPy's own operations need NVRTC too
         is_started = True
         for action in when_started:
             action()
@@ -80,7 +85,8 @@ def architecture(device: int) -> str:
 
 def synchronize(device: int) -> None:
     """Wait for all the work of a device."""
-    cupy.cuda.Device(device).synchronize()
+    with _capturing:
+        cupy.cuda.Device(device).synchronize()
 
 
 # Arrays and memory
@@ -103,6 +109,8 @@ def raw(array: Any) -> Any:
 
 def upload(array: np.ndarray) -> Any:
     """A row-major copy on the current device, which the host does not wait for."""
+    if not array.ndim and array.dtype.kind == "f":  # `asarray` would turn -0.0 into 0.0
+        return full((), array[()], array.dtype)
     # CuPy reads pinned memory in place, and later; the array may have changed by then.
     own = array if array.flags.owndata else array.copy()
     return viewed(cupy.asarray(raw(own), order="C"), array.dtype)
@@ -125,7 +133,8 @@ def copy(array: Any) -> Any:
 def write(target: Any, source: Any) -> None:
     """Copy the elements of one array over those of another, on one device."""
     with on_device(device_of(target)):
-        raw(target)[...] = raw(source)
+        # Between dense arrays CuPy copies bytes, which must not overlap.
+        raw(target)[...] = raw(copy(source) if np.may_share_memory(target, source) else source)
 
 
 def viewed(array: Any, dtype: dtypes.DType) -> Any:
@@ -225,14 +234,17 @@ def milliseconds_between(first: Any, second: Any) -> float:
     return cupy.cuda.get_elapsed_time(first, second)
 
 
-def capture(work: Callable[[], None]) -> Any:
+def capture(device: int, work: Callable[[], None]) -> Any:
     """A graph of what `work` launches; none of that runs until the graph's `launch`."""
-    with new_stream() as stream:
-        stream.begin_capture()
-        try:
-            work()
-        finally:
-            graph = stream.end_capture()
+    with _capturing:
+        if device not in _capture_streams:
+            _capture_streams[device] = new_stream()
+        with _capture_streams[device] as stream:
+            stream.begin_capture()
+            try:
+                work()
+            finally:
+                graph = stream.end_capture()
     return graph
 
 
@@ -241,7 +253,11 @@ def capture(work: Callable[[], None]) -> Any:
 
 def compiler_version() -> tuple[int, int]:
     """NVRTC's version. Compiling needs neither a driver nor a device."""
-    return _import_cupy().cuda.nvrtc.getVersion()
+    nvrtc = _import_cupy().cuda.nvrtc
+    try:
+        return nvrtc.getVersion()
+    except RuntimeError as error:
+        raise RuntimeError(f"a GPU needs NVRTC, which does not load; {_INSTALL}") from error
 
 
 def compile_source(source: str, options: Sequence[str]) -> tuple[bytes, str]:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import congeal as cg
+from congeal.runtime import gpu
 from tests.gpu.selection import ON_DEVICE
 
 cuda = cg.device.cuda
@@ -50,6 +51,16 @@ def test_without_a_device():
     run_python(ASKING.format(setup=setup, words="driver"))
 
 
+def test_without_nvrtc(device, monkeypatch):
+    def missing():
+        raise RuntimeError('Failure finding "libnvrtc.so"')
+
+    monkeypatch.setattr(gpu, "is_started", False)
+    monkeypatch.setattr(gpu.cupy.cuda.nvrtc, "getVersion", missing)
+    with pytest.raises(RuntimeError, match=r"needs NVRTC.*congeal\[cuda12\]"):
+        cg.CUDAPlace(0)
+
+
 def test_places(device):
     assert (repr(device), device.get_device_id(), cg.get_device()) == ("Place(gpu:0)", 0, "cpu")
     assert device.is_gpu_place() and cg.CPUPlace().is_cpu_place() and cg.is_compiled_with_cuda()
@@ -81,6 +92,11 @@ def test_round_trips(device, dtype, tmp_path):
     for y in [there, there.cpu(), pinned.cuda(), twin, *others]:
         assert y.dtype == x.dtype and y.tolist() == x.T.tolist()
     assert twin.place == device and "Place(gpu:0)" in repr(there) and there[1, 1].item() == x[1, 1]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "bfloat16"])
+def test_a_zero_keeps_its_sign(device, dtype):
+    assert np.signbit(cg.to_tensor(-0.0, dtype).cuda().item())
 
 
 def test_mixed_devices(device):
@@ -155,6 +171,8 @@ def test_dlpack_shares_memory(device):
     y[0] = 7
     x.add_(cg.ones([4], device=device))
     assert (y.place, x.tolist(), y.tolist()) == (device, [1, 8, 1, 1], [8, 1, 1])
+    y[:] = cg.from_dlpack(x[:3])
+    assert x.tolist() == [1, 1, 8, 1]
 
 
 def test_running_out_of_memory(device):

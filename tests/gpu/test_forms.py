@@ -2,12 +2,10 @@
 
 import numpy as np
 import pytest
-import scipy.special
 
 import congeal as cg
-from congeal import kernels
 from congeal.kernels.cuda import modules
-from congeal.runtime import prims
+from congeal.runtime import dtypes, gpu, prims
 from congeal.runtime.interpreter import interpret
 from tests.gpu.emulator.kernels import KernelFault
 from tests.gpu.selection import ON_DEVICE, executable_for_gpu, sampled
@@ -69,61 +67,55 @@ def test_packs_at_every_alignment():
     compare(trace(shifted, ("float32", ("n",)), ("bool", ("n",))), *cases)
 
 
-def attention(q, k, v, mask):
-    return F.scaled_dot_product_attention(q, k, v, mask, is_causal=True)
+@pytest.mark.parametrize("dtype", sampled(["int64", "float32"], 2))
+def test_one_program_for_scans_of_any_length(dtype):
+    """The floats are whole numbers, so that their sums are exact in any order."""
+
+    def scans(x):
+        return [x.cumsum(1), x.cumsum(0), cg.nonzero(x.flatten() > 3), (x % 2 * 2 - 1).cumprod(1)]
+
+    shapes = [(0, 40), (40, 0), (300, 3), (2, 257), (1, 4096), (3, 6145), (4500, 2)]
+    cases = [(sample("int64", *shape).astype(dtype),) for shape in shapes]
+    compare(trace(scans, (dtype, ("m", "n"))), *cases, scale=None)
 
 
-def attention_program(dtype, depth, mask_dtype):
-    tensors = [(dtype, ("b", length, 2, depth)) for length in ("t", "s", "s")]
-    return trace(attention, *tensors, (mask_dtype, ("t", "s")))
+def test_a_long_scan_has_many_blocks(counts):
+    x = sample("int64", 21_000)
+    (got,) = executable_for_gpu(trace(scan, x)).run(x)
+    assert (got == np.cumsum(x)).all() and (counts["kernel"], counts["block"]) == (2, 20)
 
 
-def attention_case(dtype, depth, mask_dtype, b, t, s):
-    tensors = [sample(dtype, b, n, 2, depth, seed=at) for at, n in enumerate((t, s, s))]
-    return *tensors, sample(mask_dtype, t, s)
+def test_a_running_product_stays_zero():
+    x = np.array([0] + [1e30] * 99, "float32")
+    assert not executable_for_gpu(trace(lambda x: x.cumprod(0), x)).run(x)[0].any()
 
 
-@pytest.mark.parametrize(
-    "kind",
-    [("float32", 8, "float32"), ("float32", 40, "bool"), ("float16", 128, "float16")],
-    ids=str,
-)
-def test_attention_is_one_kernel_without_products(kind):
-    """A bool mask hides all the keys of some rows, which must give NaN as it does eagerly."""
-    program = attention_program(*kind)
-    assert "__shfl_sync" in kernels.kernel_source(program, "cuda")
-    sizes = [(2, 5, 7), (1, 1, 1), (1, 35, 70), (1, 16, 32), (0, 3, 3), (1, 0, 2), (1, 2, 0)]
-    compare(program, *[attention_case(*kind, *size) for size in sizes])
+@pytest.mark.parametrize("shape", [(5, 2**30), ("m", "n")], ids=str)
+def test_positions_beyond_32_bits(shape):
+    def far(x, index):
+        picked = prims.take(x.flatten(), index, axis=0)
+        return [picked, x[:, -1], x[:, -40:].sum(1), x[-1, -40:].cumsum(), x[index[1] % 5, -1]]
 
-
-def test_attention_stores_no_scores(counts):
-    q, k, v = (sample("float32", 1, 70, 2, 16, seed=seed) for seed in range(3))
-    (got,) = executable_for_gpu(trace(F.scaled_dot_product_attention, q, k, v)).run(q, k, v)
-    weights = scipy.special.softmax(np.einsum("bthd,bshd->bhts", q, k) / 4, axis=-1)
-    np.testing.assert_allclose(got, np.einsum("bhts,bshd->bthd", weights, v), atol=1e-5)
-    assert not counts["product"]
-
-
-def test_weights_that_are_also_returned_are_not_fused():
-    def both(q, k):
-        weights = F.softmax(q @ k.T)
-        return [weights @ k, weights]
-
-    arrays = sample("float32", 5, 8), sample("float32", 7, 8)
-    compare(trace(both, *arrays), arrays)
+    x = gpu.full((5, 2**30), 0, dtypes.uint8)
+    for row in range(5):
+        x[row, -1:] = gpu.upload(np.array([row + 1], "uint8"))
+    run = executable_for_gpu(trace(far, ("uint8", shape), ("int64", (3,)))).run
+    got = [y.tolist() for y in run(x, np.array([2**32 - 1, 5 * 2**30 - 1, 2**30 - 2]))]
+    assert got == [[4, 5, 0], [1, 2, 3, 4, 5], [1, 2, 3, 4, 5], [0] * 39 + [5], 5]
 
 
 def scan(x):
     return x.cumsum()
 
 
+attention = F.scaled_dot_product_attention
 PLANTED = [
     (F.softmax, [(2, 1024)], "__syncthreads();", "", 0),
     (scan, [(1000,)], "__syncthreads();", "", 0),
     (scan, [(1000,)], "__syncthreads();", "", 1),
     (cg.argsort, [(200,)], "__syncthreads();", "", 0),
-    (F.scaled_dot_product_attention, [(1, 40, 1, 8)] * 3, "__syncthreads();", "", 0),
-    (F.scaled_dot_product_attention, [(1, 40, 1, 8)] * 3, "__syncthreads();", "", 1),
+    *[(attention, [(1, 40, 1, 8)] * 3, "__syncthreads();", "", at) for at in sampled(range(4), 3)],
+    (attention, [(1, 1, 1, 8), (1, 40, 1, 8), (1, 40, 1, 8)], "__syncthreads();", "", 0),
     (F.softmax, [(2, 1024)], "__syncthreads();", "if (member) __syncthreads();", 0),
     (F.softmax, [(3, 100)], "const bool is_real", "if (member == 5) return; const bool is_real", 0),
     (lambda x: x[1:] * 2, [(5001,)], " && (u64)from % sizeof(pack) == 0", "", 0),

@@ -17,7 +17,8 @@ from congeal.kernels.passes import optimize
 from congeal.runtime import dtypes, gpu, prims
 from tests.gpu import emulator
 from tests.gpu.selection import IS_EXHAUSTIVE, sampled
-from tests.gpu.test_forms import attention_program, normalised
+from tests.gpu.test_attention import attention_program, dynamic_program
+from tests.gpu.test_forms import normalised
 from tests.jit.corpus.test_corpus import CASES, compile_case
 from tests.kernels import test_elementwise, test_primitives
 from tests.kernels.comparing import sample, trace
@@ -91,8 +92,9 @@ def assert_no_spills(log):
 
 
 def test_attention_does_not_spill():
-    kinds = [("float32", 128, "bool"), ("bfloat16", 64, "bfloat16")]
-    assert_no_spills(compile_together(attention_program(*kind) for kind in kinds))
+    kinds = [("float32", 256, "bool"), ("float32", 224, "bool"), ("bfloat16", 64, "bfloat16")]
+    programs = [attention_program(*kind) for kind in sampled(kinds, 3)]
+    assert_no_spills(compile_together([*programs, dynamic_program("einsum", "float16", 1)]))
 
 
 @pytest.mark.parametrize("name", WORKLOADS)

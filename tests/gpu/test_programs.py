@@ -172,7 +172,7 @@ def steady_counts(counts, function, *arguments):
             assert_close(function(*arguments), expected)
         counts.clear()
         result = function(*arguments)
-        seen = dict(counts)
+        seen = {kind: count for kind, count in counts.items() if kind != "block"}
     assert_close(result, expected)
     return seen
 
@@ -182,13 +182,23 @@ def test_a_steady_call_allocates_its_result_and_replays_one_graph(on_gpu, counts
     function, w = cg.jit.to_static(recurrent, specs), cg.rand([4, 4])
     for rows in (6, 3):
         seen = steady_counts(counts, function, cg.rand([rows, 4]), w)
-        assert seen.pop("allocation") <= 2 and seen == {"graph": 1}
+        assert seen == {"allocation": 1, "graph": 1}
 
 
 def test_graphs_can_be_switched_off(on_gpu, counts, monkeypatch):
     monkeypatch.setenv("CONGEAL_CUDA_GRAPHS", "0")
     seen = steady_counts(counts, cg.jit.to_static(recurrent), cg.rand([3, 4]), cg.rand([4, 4]))
     assert seen["product"] == 3 and "graph" not in seen and "wait" not in seen
+
+
+def test_a_queue_that_cannot_be_captured_still_runs(on_gpu, counts, monkeypatch):
+    def refuse(stream):
+        raise RuntimeError("capture is not permitted")
+
+    monkeypatch.setattr(cupy.cuda.Stream, "begin_capture", refuse)
+    with pytest.warns(UserWarning, match="without CUDA graphs: capture is not permitted"):
+        seen = steady_counts(counts, cg.jit.to_static(recurrent), cg.rand([3, 4]), cg.rand([4, 4]))
+    assert seen["product"] == 3 and "graph" not in seen
 
 
 def test_the_host_waits_once_for_each_test_of_a_condition(on_gpu, counts):
@@ -230,6 +240,9 @@ def test_the_benchmark_measures_and_judges(device, monkeypatch, capsys):
         results = {"congeal": {"call": own}, "congeal-eager": {"call": eager}}
         assert benchmark.report(results, ["call"], bandwidth=1) is verdict
     assert capsys.readouterr().out.count("WRONG") == 1
+    results = {"congeal": {"cg": right}, "torch": {"cg": eager}}
+    assert benchmark.report(results, ["cg"], bandwidth=1)
+    assert "cg over torch eager: 1.00, which MISSES" in capsys.readouterr().out
 
 
 def test_machine_code_comes_back_from_the_disk(on_gpu, counts, monkeypatch):

@@ -1,109 +1,175 @@
 """Finds `softmax(f(q @ k)) @ v`, for any elementwise `f`, and makes it one kernel.
 
-The kernel takes the keys a tile at a time, and rescales its running sums whenever a row's maximum
-grows, so the scores are never stored.
+Broadcasts and reshapes may come between the steps. Working back from the last product, each of
+them changes the coordinates at which the steps before it are computed.
 """
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from congeal.kernels import expressions as ex
-from congeal.kernels.cuda.arithmetic import identity, to_memory
-from congeal.kernels.cuda.writer import Rendered, Site, Writer
-from congeal.kernels.expressions import Buffer, Expr
-from congeal.kernels.layouts import Lazy, estimate, is_below
-from congeal.kernels.loops import Kernel
+from congeal.kernels.cuda.attention_kernels import DEEPEST, PRODUCT, Attention
+from congeal.kernels.cuda.coordinates import ORIGIN, combined, element_at, unravelled
+from congeal.kernels.expressions import Expr
+from congeal.kernels.layouts import Lazy, dense_strides, estimate, is_below
 from congeal.kernels.lowering import conditions
-from congeal.kernels.lowering.context import Lowering
+from congeal.kernels.lowering.context import RULES, Lowering
 from congeal.runtime import prims
-from congeal.runtime.dtypes import HALVES, float32
+from congeal.runtime.dtypes import HALVES, float32, int64
 from congeal.runtime.ir import Block, Op, Program, Value
 from congeal.runtime.primitive import PRIMITIVES, Primitive
-from congeal.runtime.sizes import Size, Sizes, product
+from congeal.runtime.sizes import Sizes
 
-_WARPS, _QUERIES_PER_WARP, _KEYS = 4, 4, 32
-_QUERIES = _WARPS * _QUERIES_PER_WARP
-_DEEPEST = 128  # the tiles of deeper heads would not fit shared memory
-_LONGEST_CHAIN = 8
+Coordinates: TypeAlias = tuple[Expr, ...]
 
-# It stands in a program only on the way to a GPU, so no file or other back end may know it.
-FUSED = Primitive("attention", lambda *_, **__: None, lambda *_, **__: None)
-del PRIMITIVES[FUSED.name]
+_LAYOUTS = (prims.broadcast, prims.reshape, prims.assume)
+_MOST_STEPS = 64  # that are searched for the first product
+
+# These stand in a program only on the way to a GPU, so no file or other back end may know them.
+FUSED, UNSTORED = (
+    Primitive(name, lambda *_, **__: None, lambda *_, **__: None)
+    for name in ("attention", "unstored")
+)
+del PRIMITIVES[FUSED.name], PRIMITIVES[UNSTORED.name]
 
 
 @dataclass(frozen=True)
 class _Found:
     """The ops that one kernel replaces."""
 
-    product: Op  # of queries and keys
-    chain: list[Op]  # elementwise, from there to the scores
-    softmax: list[Op]
-    maximum: Op
+    chain: list[Op]  # from the product of queries and keys to the scores
+    softmax: list[Op]  # and from there to the last product
+    places: dict[Value, Coordinates]  # of each value of the chain, for one weight
 
     @property
     def extras(self) -> list[Value]:
         """What the chain reads from elsewhere."""
-        own = {op.output for op in (self.product, *self.chain)}
-        return list(dict.fromkeys(x for op in self.chain for x in op.inputs if x not in own))
+        read = (x for op in self.chain[1:] for x in op.inputs)
+        return list(dict.fromkeys(x for x in read if x not in self.places))
 
 
 class _NoMatch(Exception):
     pass
 
 
-def _match(last: Op) -> _Found:
-    softmax: list[Op] = []
-    shape = last.inputs[0].shape
+def _is_narrow(value: Value) -> bool:
+    return value.dtype == float32 or value.dtype in HALVES
 
-    def inputs(value: Value, primitive: Primitive, **attrs: Any) -> tuple[Value, ...]:
+
+def _stretched_from(shape: Sizes, result: Sizes, place: Coordinates) -> Coordinates:
+    """Where an element of a broadcast comes from. A dynamic size may turn out to be 1."""
+    added, found = len(result) - len(shape), []
+    for size, goal, coordinate in zip(shape, result[added:], place[added:], strict=True):
+        if size != goal and not isinstance(size, int):
+            moves = ex.apply("not_equal", ex.index(size), ex.index(1))
+            coordinate = ex.apply("multiply", coordinate, ex.cast(moves, int64))
+        found.append(ORIGIN if size == 1 else coordinate)
+    return tuple(found)
+
+
+def _place_of(source: Value, op: Op, place: Coordinates) -> Coordinates:
+    """Where `op` reads an input, for the element of its result at `place`."""
+    shape = op.output.shape
+    if op.primitive is prims.assume:
+        return place
+    if op.primitive is not prims.reshape:
+        return _stretched_from(source.shape, shape, place)
+    if min(source.ndim, len(shape)) < 2 or source.shape[-2:] != shape[-2:]:
+        raise _NoMatch
+    head = combined(0, dense_strides(shape[:-2]), place)
+    return (*unravelled(head, source.shape[:-2]), *place[-2:])
+
+
+def _softmax_before(last: Op) -> tuple[list[Op], Value, Coordinates]:
+    """The ops that make the left side of a product; their scores, and where those are read."""
+    ops: list[Op] = []
+
+    def inputs(value: Value, *primitives: Primitive, **attrs: Any) -> tuple[Value, ...]:
         op = value.producer
-        if op is None or op.primitive is not primitive or op.attrs | attrs != op.attrs:
+        if op is None or op.primitive not in primitives or op.attrs | attrs != op.attrs:
             raise _NoMatch
-        softmax.append(op)
+        ops.append(op)
         return op.inputs
 
-    def reduced(value: Value, primitive: Primitive) -> Value:
-        (row,) = inputs(value, prims.reshape, shape=(*shape[:-1], 1))
-        return inputs(row, primitive, axes=(len(shape) - 1,))[0]
+    def reduced(value: Value, primitive: Primitive, of: Value) -> None:
+        (row,) = inputs(value, prims.reshape, shape=(*of.shape[:-1], 1))
+        if inputs(row, primitive, axes=(of.ndim - 1,))[0] is not of:
+            raise _NoMatch
 
-    weights = last.inputs[0]
-    if weights.dtype in HALVES:
-        (weights,) = inputs(weights, prims.cast)
-    powers, scale = inputs(weights, prims.multiply)
-    one, total = inputs(scale, prims.divide)
+    weights, shape = last.inputs[0], (*last.output.shape[:-1], last.inputs[0].shape[-1])
+    place = _stretched_from(weights.shape, shape, tuple(map(ex.along, range(len(shape)))))
+    while (op := weights.producer) and op.primitive in (*_LAYOUTS, prims.cast):
+        (weights,) = inputs(weights, op.primitive)
+        if weights.ndim < 2 or not _is_narrow(weights):
+            raise _NoMatch
+        place = _place_of(weights, op, place)
+    powers, total = inputs(weights, prims.multiply, prims.divide)
+    if ops[-1].primitive is prims.multiply:
+        one, total = inputs(total, prims.divide)
+        source = one.producer
+        is_number = source is not None and source.primitive is prims.constant and not one.ndim
+        if not is_number or source.attrs["value"] != 1:  # type: ignore[union-attr]
+            raise _NoMatch
     scores, top = inputs(inputs(powers, prims.exp)[0], prims.subtract)
-    is_one = one.producer and one.producer.primitive is prims.constant and not one.ndim
-    if not is_one or one.producer.attrs["value"] != 1 or scores.dtype != float32:  # type: ignore[union-attr]
-        raise _NoMatch
-    if (
-        reduced(total, prims.reduce_sum) is not powers
-        or reduced(top, prims.reduce_max) is not scores
-    ):
-        raise _NoMatch
-    product, *chain = _path_from_product(scores, _LONGEST_CHAIN) or [last]
-    depths = product.inputs[0].shape[-1], last.output.shape[-1]
-    # One query, as in decoding, would leave most of a block idle.
-    is_worthwhile = product is not last and shape[-2] != 1 and 0 not in (*shape, *depths)
-    fits = all(is_below(depth, _DEEPEST + 1) for depth in depths)
-    is_narrow = product.output.dtype in (*HALVES, float32)
-    if not (is_worthwhile and fits and is_narrow and last.output.shape[:-1] == shape[:-1]):
-        raise _NoMatch
-    return _Found(product, chain, softmax, maximum=softmax[-1])
+    reduced(total, prims.reduce_sum, powers)
+    reduced(top, prims.reduce_max, scores)
+    return ops, scores, place
 
 
-def _path_from_product(value: Value, reach: int) -> list[Op]:
-    op = value.producer
-    if op is not None and op.primitive is prims.matmul:
-        return [op]
-    if op and reach and op.primitive.kind == "elementwise" and op.primitive is not prims.wrap_index:
-        for source in op.inputs:
-            if source.shape == value.shape and (path := _path_from_product(source, reach - 1)):
-                return [*path, op]
-    return []
+def _chains_to(scores: Value, order: dict[Op, int]) -> Iterator[list[Op]]:
+    """For each product that leads to the scores: that, and then the ops on the way."""
+    earlier: set[Op] = set()
+    waiting = [scores]
+    for value in waiting:
+        op = value.producer
+        if op is None or op not in order or op in earlier or len(earlier) == _MOST_STEPS:
+            continue
+        is_step = op.primitive.kind == "elementwise" and op.primitive is not prims.wrap_index
+        if is_step or op.primitive in _LAYOUTS:
+            earlier.add(op)
+            waiting += op.inputs
+        elif op.primitive is prims.matmul:
+            earlier.add(op)
+    ops = sorted(earlier, key=order.__getitem__)
+    for product in (op for op in ops if op.primitive is prims.matmul):
+        chain = [product]
+        for op in ops:
+            if op.primitive is not prims.matmul and any(x.producer in chain for x in op.inputs):
+                chain.append(op)
+        yield chain
+
+
+def _places_in(chain: list[Op], last: Coordinates) -> dict[Value, Coordinates]:
+    places = {chain[-1].output: last}
+    for op in chain[:0:-1]:
+        for source in (x for x in op.inputs if x.producer in chain):
+            place = _place_of(source, op, places[op.output])
+            if places.setdefault(source, place) != place:
+                raise _NoMatch
+    return places
+
+
+def _match(last: Op, order: dict[Op, int], uses: Counter[Value]) -> _Found:
+    softmax, scores, place = _softmax_before(last)
+    for chain in _chains_to(scores, order):
+        q, k = chain[0].inputs
+        depths = q.shape[-1], last.output.shape[-1]
+        fits = all(depth != 0 and is_below(depth, DEEPEST + 1) for depth in depths)
+        is_narrow = all(map(_is_narrow, (q, scores, last.output)))
+        if not (fits and is_narrow) or 0 in (*scores.shape, *last.output.shape):
+            continue
+        inner = {*chain, *softmax}
+        inside = Counter(x for op in (*inner, last) for x in op.dependencies())
+        is_private = all(op in order and uses[op.output] == inside[op.output] for op in inner)
+        found = _Found(chain, softmax, _places_in(chain, place))
+        given = (q, k, last.inputs[1], *found.extras)
+        if is_private and not any(x.producer in inner for x in given):
+            return found
+    raise _NoMatch
 
 
 def fuse_attention(program: Program) -> None:
@@ -115,158 +181,58 @@ def fuse_attention(program: Program) -> None:
 
 def _fuse_in(block: Block) -> None:
     products = [op for op in block.ops if op.primitive is prims.matmul]
-    uses = Counter(x for op in block.ops if products for x in op.dependencies()) + Counter(
-        block.results
-    )
+    if len(products) < 2:
+        return
+    order = {op: at for at, op in enumerate(block.ops)}
+    uses = Counter(x for op in block.ops for x in op.dependencies()) + Counter(block.results)
     for last in products:
         try:
-            found = _match(last)
+            found = _match(last, order, uses)
         except _NoMatch:
             continue
-        inner = [found.product, *found.chain, *found.softmax]
-        inside = Counter(x for op in (*inner, last) for x in op.dependencies())
-        is_private = all(
-            op.output.block is block and uses[op.output] == inside[op.output] for op in inner
-        )
-        given = (*found.product.inputs, last.inputs[1], *found.extras)
-        if is_private and not any(x.producer in inner for x in given):
-            last.primitive, last.inputs, last.attrs = FUSED, given, {"found": found}
-            block.ops = [op for op in block.ops if op not in inner]
+        given = (*found.chain[0].inputs, last.inputs[1], *found.extras)
+        last.primitive, last.inputs, last.attrs = FUSED, given, {"found": found}
+        for op in (*found.chain, *found.softmax):
+            block.ops[order[op]] = Op(UNSTORED, (), {"op": op}, location=op.location)
 
 
-@dataclass(frozen=True)
-class Attention(Kernel):
-    """Each expression is over the axes of `batch`, and then the two that are named beside it."""
-
-    batch: Sizes
-    queries: Size
-    keys: Size
-    depth: int
-    width: int
-    query: Expr  # query, depth
-    key: Expr  # depth, key
-    value: Expr  # key, width
-    score: Expr  # query, key; it reads the product as "accumulated"
-    out: Buffer
-
-    @property
-    def writes(self) -> set[Buffer]:
-        return {self.out}
+def lower_unstored(lower: Lowering, op: Op) -> list[Lazy]:
+    """The rule for `UNSTORED`: the checks of an op whose work the kernel does, where they were."""
+    lower.op, shape = op, op.inputs[0].shape
+    if op.primitive in _LAYOUTS:
+        RULES[op.primitive](lower, Lazy(shape, ex.constant(0, op.output.dtype)), **op.attrs)
+    elif op.primitive is prims.reduce_max:
+        lower.require(conditions.at_most(1, shape[-1]))
+    return []
 
 
 def lower_attention(
     lower: Lowering, q: Lazy, k: Lazy, v: Lazy, *extras: Lazy, found: _Found
 ) -> Lazy:
     """The rule for `FUSED`."""
-    shape = found.product.output.shape
-    batch, (queries, keys) = shape[:-2], shape[-2:]
-    lower.check(
-        conditions.at_most(1, keys), partial(conditions.explain, found.maximum), sizes=shape
-    )
-    known = {
-        x: lower.reusable(lazy).stretched(shape).expr
-        for x, lazy in zip(found.extras, extras, strict=True)
-    }
-    known[found.product.output] = score = ex.cast(ex.make("accumulated", float32), q.expr.dtype)
-    for op in found.chain:
-        args = [known[x] for x in op.inputs]
-        is_cast = op.primitive is prims.cast
-        score = ex.cast(args[0], op.output.dtype) if is_cast else ex.apply(op.primitive.name, *args)
-        known[op.output] = score
-    k, v = lower.reusable(k), lower.reusable(v)
-    query, key, value = (x.stretched(batch + x.shape[-2:]).expr for x in (q, k, v))
-    out = lower.empty(v.expr.dtype, lower.op.output.shape)
+    (product, *steps), given = found.chain, dict(zip(found.extras, extras, strict=True))
+    known = {product.output: ex.cast(PRODUCT, q.expr.dtype)}
+
+    def element(x: Lazy, place: Coordinates) -> Expr:
+        return element_at(x.expr, place[len(place) - len(x.shape) :])
+
+    for op in steps:
+        place = found.places[op.output]
+        args = [known[x] if x in known else element(given[x], place) for x in op.inputs]
+        if op.primitive in (*_LAYOUTS, prims.cast):
+            known[op.output] = ex.cast(args[0], op.output.dtype)
+        else:
+            known[op.output] = ex.apply(op.primitive.name, *args)
+    shape = lower.op.output.shape
+    batch, queries, keys = shape[:-2], shape[-2], v.shape[-2]
+    if queries != 1:
+        k, v = lower.reusable(k), lower.reusable(v)
+    *head, row, column = found.places[product.output]
+    query = element(q, (*head, row, ex.along(len(batch) + 1)))
+    key = element(k, (*head, ex.along(len(batch)), column))
+    value, score = v.stretched(batch + v.shape[-2:]).expr, known[found.chain[-1].output]
+    out = lower.empty(v.expr.dtype, shape)
     depth, width = estimate(q.shape[-1]), estimate(v.shape[-1])  # both are static
-    lower.launch(
-        Attention(batch, queries, keys, depth, width, query, key, value, score, out.buffer)
-    )
+    sizes = batch, queries, keys, found.chain[-1].output.shape[-1], depth, width
+    lower.launch(Attention(*sizes, query, key, value, score, out.buffer))
     return out
-
-
-def render_attention(kernel: Attention, writer: Writer) -> Rendered:
-    """A block takes some queries of one head. A lane scores one key, and sums a few columns."""
-    depth, width, rank = kernel.depth, kernel.width, len(kernel.batch)
-    threads, columns, lowest = _WARPS * 32, -(-width // 32), identity("maximum", float32)
-    each_query = f"for (int i = 0; i < {_QUERIES_PER_WARP}; ++i)"
-    each_column = f"for (int c = 0; c < {columns}; ++c)"
-    writer.line(f"""
-const i64 queries = {writer.size(kernel.queries)}, keys = {writer.size(kernel.keys)};
-const i64 tiles = (queries + {_QUERIES - 1}) / {_QUERIES}, head = blockIdx.x / tiles;
-const i64 first_query = blockIdx.x % tiles * {_QUERIES};
-const int lane = threadIdx.x % 32, mine = threadIdx.x / 32 * {_QUERIES_PER_WARP};
-__shared__ float q[{_QUERIES}][{depth}], k[{_KEYS}][{depth | 1}], v[{_KEYS}][{columns * 32}];
-float top[{_QUERIES_PER_WARP}], total[{_QUERIES_PER_WARP}] = {{}};
-float mixed[{_QUERIES_PER_WARP}][{columns}] = {{}};
-#pragma unroll
-{each_query} top[i] = {lowest};""")
-    head = Site(writer.unravel("head", kernel.batch, 0))
-
-    def fill(tile: str, rows: int, length: int, inside: str, expr: Expr, *axes: str) -> None:
-        with writer.block(f"for (int n = threadIdx.x; n < {rows * length}; n += {threads})"):
-            writer.line(f"const int row = n / {length}, column = n % {length};")
-            writer.line(f"{tile}[row][column] = 0;")
-            with writer.block(f"if ({inside})"):
-                site = head.at(dict(enumerate(axes, rank)))
-                writer.line(f"{tile}[row][column] = {writer.value(expr, site)};")
-
-    fill(
-        "q",
-        _QUERIES,
-        depth,
-        "first_query + row < queries",
-        kernel.query,
-        "(first_query + row)",
-        "column",
-    )
-    with writer.block(f"for (i64 first = 0; first < keys; first += {_KEYS})"):
-        fill("k", _KEYS, depth, "first + row < keys", kernel.key, "column", "(first + row)")
-        inside = f"first + row < keys && column < {width}"
-        fill("v", _KEYS, columns * 32, inside, kernel.value, "(first + row)", "column")
-        writer.line(f"""
-__syncthreads();
-float weight[{_QUERIES_PER_WARP}] = {{}};
-#pragma unroll 8
-for (int d = 0; d < {depth}; ++d) {{
-  #pragma unroll
-  {each_query} weight[i] = fmaf(q[mine + i][d], k[lane][d], weight[i]);
-}}""")
-        with writer.block(each_query, unrolled=True):
-            writer.line(f"float score = {lowest};")
-            with writer.block("if (first_query + mine + i < queries && first + lane < keys)"):
-                site = head.at({rank: "(first_query + mine + i)", rank + 1: "(first + lane)"})
-                site.known[ex.make("accumulated", float32)] = "weight[i]"
-                writer.line(f"score = {writer.value(kernel.score, site)};")
-            writer.line(f"""
-float most = larger(top[i], score);
-for (int by = 16; by; by /= 2) most = larger(most, __shfl_xor_sync(WARP, most, by));
-const float base = most == {lowest} ? 0 : most, decay = expf(top[i] - base);
-top[i] = most;
-weight[i] = expf(score - base);
-total[i] = fmaf(total[i], decay, weight[i]);
-#pragma unroll
-{each_column} mixed[i][c] *= decay;""")
-        writer.line(f"""
-#pragma unroll 8
-for (int key = 0; key < {_KEYS}; ++key) {{
-  #pragma unroll
-  {each_query} {{
-    const float share = __shfl_sync(WARP, weight[i], key);
-    #pragma unroll
-    {each_column} mixed[i][c] = fmaf(share, v[key][c * 32 + lane], mixed[i][c]);
-  }}
-}}
-__syncthreads();""")
-    result = to_memory("mixed[i][c] / total[i]", kernel.out.dtype)
-    with writer.block(each_query, unrolled=True):
-        writer.line(f"""
-for (int by = 16; by; by /= 2) total[i] += __shfl_xor_sync(WARP, total[i], by);
-const i64 query = first_query + mine + i;
-#pragma unroll
-{each_column} if (query < queries && c * 32 + lane < {width})
-  {writer.names[kernel.out]}[(head * queries + query) * {width} + c * 32 + lane] = {result};""")
-
-    def launch(work: Any, function: Any, given: tuple[int, ...], heads: int, queries: int) -> None:
-        if blocks := heads * -(-queries // _QUERIES):
-            work.queue(function, (blocks,), (threads,), given)
-
-    return Rendered(writer.text(threads), launch, (product(kernel.batch), kernel.queries))

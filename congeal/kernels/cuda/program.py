@@ -6,12 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from congeal.kernels.cuda import attention, modules, products, scattering
-from congeal.kernels.cuda.checks import defer_checks, safe_positions
+from congeal.kernels.cuda.attention_kernels import Attention, render_attention
+from congeal.kernels.cuda.checks import checked_positions, defer_checks
 from congeal.kernels.cuda.nests import render_loops
 from congeal.kernels.cuda.philox import render_random
 from congeal.kernels.cuda.scalars import (
     Scalars,
-    device_variables,
+    device_scalars,
     gather_into_kernels,
     render_scalars,
 )
@@ -31,11 +32,12 @@ from congeal.runtime.places import CUDAPlace
 _RULES: dict[Any, Any] = {
     prims.matmul: products.matmul,
     prims.conv2d: products.conv2d,
-    prims.wrap_index: safe_positions,
+    prims.wrap_index: checked_positions,
     prims.scatter: scattering.scatter,
     prims.nonzero: scattering.nonzero,
     prims.fold: scattering.fold,
     attention.FUSED: attention.lower_attention,
+    attention.UNSTORED: attention.lower_unstored,
 }
 _RENDERERS: dict[type[Kernel], Callable[[Any, Writer], Rendered]] = {
     Loops: render_loops,
@@ -43,17 +45,17 @@ _RENDERERS: dict[type[Kernel], Callable[[Any, Writer], Rendered]] = {
     Random: render_random,
     Scalars: render_scalars,
     scattering.Scatter: scattering.render_scatter,
-    attention.Attention: attention.render_attention,
+    Attention: render_attention,
 }
 _MOST_IDLE = 4  # workspaces of a program
 
 
-def _overwriting(plan: Plan) -> dict[Buffer, int]:
-    """The outputs that may lie over an input, since one thread reads and writes each element."""
+def _overwriting(plan: Plan) -> set[Buffer]:
+    """The outputs that may lie over an input: where one thread both reads and writes an element."""
     kernels = [step.kernel for step in plan.steps if isinstance(step, Launch)]
     pointwise = {b for k in kernels if isinstance(k, Loops) and not k.inner for b in k.writes}
-    allocations = (step for step in plan.steps if isinstance(step, Allocate))
-    return {s.buffer: s.over for s in allocations if s.over is not None and s.buffer in pointwise}
+    allowed = {s.buffer for s in plan.steps if isinstance(s, Allocate) and s.over is not None}
+    return allowed & pointwise
 
 
 class Translation:
@@ -62,14 +64,14 @@ class Translation:
     def __init__(self, program: Program) -> None:
         attention.fuse_attention(program)
         self.plan = plan = lower_program(program, None, _RULES)
-        self._on_device, overwriting = device_variables(plan), _overwriting(plan)
-        checks = defer_checks(plan, self._on_device, overwriting)
-        gather_into_kernels(plan, self._on_device, checks.failed)
+        on_device = device_scalars(plan)
+        checks = defer_checks(plan, on_device)
+        gather_into_kernels(plan, on_device, checks.failed)
         self.texts: dict[str, int] = {}
-        self.walker = Walker(plan, self._on_device, overwriting, checks, self._render)
+        self.walker = Walker(plan, on_device, _overwriting(plan), checks, self._render)
 
-    def _render(self, kernel: Kernel) -> tuple[int, Rendered]:
-        rendered = _RENDERERS[type(kernel)](kernel, Writer(kernel, self._on_device))
+    def _render(self, kernel: Kernel, writer: Writer) -> tuple[int, Rendered]:
+        rendered = _RENDERERS[type(kernel)](kernel, writer)
         return self.texts.setdefault(rendered.text, len(self.texts)), rendered
 
 

@@ -17,7 +17,7 @@ from typing import Any
 from congeal.kernels import expressions as ex
 from congeal.kernels.cuda import arithmetic
 from congeal.kernels.cuda.arithmetic import register_type
-from congeal.kernels.cuda.writer import THREADS, Rendered, Site, Writer, pack_width
+from congeal.kernels.cuda.writer import ENOUGH_BLOCKS, THREADS, Rendered, Site, Writer, pack_width
 from congeal.kernels.expressions import Expr
 from congeal.kernels.layouts import is_below
 from congeal.kernels.loops import Loops, Store
@@ -25,7 +25,6 @@ from congeal.runtime.dtypes import DType, float32, float64
 from congeal.runtime.sizes import product
 
 _WARP = 32
-_ENOUGH_BLOCKS = 1024  # to fill a large device several times
 _LEAST_TRIPS = 8  # of a thread over its piece
 _MOST_KEPT = 48  # registers of a thread for its share of a row
 _MOST_FLOAT_TERMS = 32  # a thread sums more than these as doubles
@@ -61,7 +60,7 @@ class _Rows:
             self.levels
             and not self.kept
             and (self.trips is None or self.trips >= 2 * _LEAST_TRIPS)
-            and not (isinstance(self.rows, int) and self.rows >= _ENOUGH_BLOCKS * self.teams)
+            and not (isinstance(self.rows, int) and self.rows >= ENOUGH_BLOCKS * self.teams)
         )
 
     def _choose_teams(self) -> None:
@@ -223,7 +222,7 @@ class _Rows:
             return
         if not self.is_cut:
             return work.queue(function, (blocks,), block, given)
-        pieces = min(_ENOUGH_BLOCKS // blocks, self._packs(*inner) // (self.members * _LEAST_TRIPS))
+        pieces = min(ENOUGH_BLOCKS // blocks, self._packs(*inner) // (self.members * _LEAST_TRIPS))
         if pieces < 2:
             return work.queue(function, (blocks,), block, (*given, 0, 1, 0))
         partials = work.allocate(8 * rows * len(self.reductions) * pieces)

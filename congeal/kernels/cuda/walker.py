@@ -1,7 +1,7 @@
 """Writes a plan as a Python function that queues its launches.
 
 A buffer is two names: `b3` is its address, and `k3` its block, or None if the memory is borrowed.
-The name of a variable holds its value, or its address if it lives on the device.
+The name of a scalar holds its value, or its address if it lives on the device.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from congeal.kernels.cuda.checks import Checks
 from congeal.kernels.cuda.products import Gemm
 from congeal.kernels.cuda.scalars import Scalars
 from congeal.kernels.cuda.workspace import CELL_BYTES
-from congeal.kernels.cuda.writer import Rendered
+from congeal.kernels.cuda.writer import Rendered, Writer, dtype_of
 from congeal.kernels.expressions import Buffer, Expr, Operand, Variable
 from congeal.kernels.layouts import Lazy
 from congeal.kernels.loops import Kernel
@@ -62,13 +62,14 @@ class Walker:
     def __init__(
         self,
         plan: Plan,
-        on_device: Collection[Variable],
+        on_device: Collection[Operand],
         overwriting: Collection[Buffer],
         checks: Checks,
-        render: Callable[[Kernel], tuple[int, Rendered]],
+        render: Callable[[Kernel, Writer], tuple[int, Rendered]],
     ) -> None:
         self.on_device, self.overwriting, self.render = on_device, overwriting, render
         self.checks = checks
+        self._failed: Variable | None = None  # what stops the kernels, once there are checks
         self.namespace: dict[str, Any] = {"host": host, "full": np.full}
         self._numbers: dict[Any, int] = {}
         self._lines: list[str] = []
@@ -84,6 +85,7 @@ class Walker:
 
     def _main(self, plan: Plan) -> None:
         if cells := self.checks.cells:
+            self._failed = self.checks.failed
             explain = self.held(partial(host.raise_deferred, self.checks))
             self.line(f"status = work.watch({len(cells)}, {explain})")
         for at, variable in enumerate(cells):
@@ -159,7 +161,11 @@ class Walker:
         """A size, or a tuple of them."""
         if isinstance(size, tuple):
             return f"({''.join(f'{self.size(part)}, ' for part in size)})"
-        return f"({describe(size, self.name)})"
+        return f"({describe(size, self._number)})"
+
+    def _number(self, scalar: Variable | Symbol) -> str:
+        name = self.name(scalar)
+        return self._fetch(name, dtype_of(scalar)) if scalar in self.on_device else name
 
     def element(self, buffer: Buffer, offset: str) -> str:
         return f"{self.name(buffer)} + {offset} * {buffer.dtype.itemsize}"
@@ -187,8 +193,7 @@ class Walker:
             case "extent":
                 return f"arrays[{expr.attr[0]}].shape[{expr.attr[1]}]"
             case "variable":
-                name = self.name(expr.attr)
-                return self._fetch(name, expr.dtype) if expr.attr in self.on_device else name
+                return self._number(expr.attr)
             case "load":
                 address = self.element(expr.attr, f"({args[0]} + {args[1]})")
                 return f"{self._fetch(address, expr.dtype)} if {args[2]} else 0"
@@ -229,9 +234,10 @@ class Walker:
             dtype = self.held(kernel.out.dtype)
             return self.line(f"work.multiply({dtype}, {sizes}, ({sides}{self.name(kernel.out)}))")
         kernel, bases = rebased(kernel)
-        number, rendered = self.render(kernel)
+        writer = Writer(kernel, self.on_device, self._failed)
+        number, rendered = self.render(kernel, writer)
         moved: dict[Operand, str] = {b: self.element(b, str(base)) for b, base in bases.items()}
-        given = "".join(f"{moved.get(x) or self._argument(x)}, " for x in kernel.signature[1])
+        given = "".join(f"{moved.get(x) or self._argument(x)}, " for x in writer.names)
         sizes = "".join(f", {self.size(size)}" for size in rendered.sizes)
         self.line(f"{self.held(rendered.launch)}(work, kernels[{number}], ({given}){sizes})")
         if isinstance(kernel, Scalars) and self.checks.failed in dict(kernel.assignments):
@@ -251,7 +257,7 @@ class Walker:
             for x in step.arguments:
                 self.line(f"arguments.append({self._array(x)})")
             symbols = [symbol for symbol in step.given if isinstance(symbol, Symbol)]
-            sizes = ", ".join(f"{self.held(symbol)}: {self.name(symbol)}" for symbol in symbols)
+            sizes = ", ".join(f"{self.held(x)}: {self._number(x)}" for x in symbols)
             results = [
                 n for b, shape in step.results for n in (self.block_of(b), *map(self.name, shape))
             ]

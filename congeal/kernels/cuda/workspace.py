@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 import os
 import threading
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -114,7 +115,12 @@ class Workspace:
                         self._seen, self._graphs = set(), {}
                     self._seen.add(key)
                     return launch_all()
-                graph = self._graphs[launches] = gpu.capture(launch_all)
+                try:
+                    graph = self._graphs[launches] = gpu.capture(self._owner[0], launch_all)
+                except RuntimeError as error:  # none of the queue has run
+                    self._replays = False
+                    warnings.warn(f"a program goes on without CUDA graphs: {error}", stacklevel=1)
+                    return launch_all()
             graph.launch(gpu.current_stream())
 
     def watch(self, cells: int, explain: Callable[[Workspace, np.ndarray], None]) -> int:

@@ -15,11 +15,12 @@ from congeal.kernels.cuda.arithmetic import from_memory, memory_type, register_t
 from congeal.kernels.expressions import Buffer, Expr, Operand, Variable
 from congeal.kernels.layouts import is_below
 from congeal.kernels.loops import Kernel, Loops, Store
-from congeal.runtime.dtypes import FLOATS
-from congeal.runtime.sizes import Size, Sizes, product, terms_of
+from congeal.runtime.dtypes import FLOATS, DType, int64
+from congeal.runtime.sizes import Size, Sizes, Symbol, product, terms_of
 
 NAME = "KERNEL"  # stands for the kernel's name, which is made from its text
 THREADS = 256
+ENOUGH_BLOCKS = 1024  # to fill a large device several times
 _PACK_BYTES = 16
 
 
@@ -44,6 +45,11 @@ class Site:
     def at(self, positions: dict[int, str]) -> Site:
         """A nested place, further along some axes."""
         return Site(self.positions | positions, dict(self.known))
+
+
+def dtype_of(operand: Operand) -> DType:
+    """That of a buffer's elements, a variable, or a size."""
+    return int64 if isinstance(operand, Symbol) else operand.dtype
 
 
 def launch_threads(width: int = 1) -> Callable[..., None]:
@@ -83,13 +89,17 @@ def pack_width(exprs: Iterable[Expr], stores: Iterable[Store], axis: int, length
 class Writer:
     """The lines of a kernel whose parameters are its operands, each of them 64 bits wide.
 
-    A variable that is `on_device` comes as its address; any other float as the bits of a double.
+    A scalar that is `on_device` comes as its address; any other float as the bits of a double.
+    The kernel does nothing if the variable `failed` is set.
     """
 
-    def __init__(self, kernel: Kernel, on_device: Collection[Variable]) -> None:
+    def __init__(
+        self, kernel: Kernel, on_device: Collection[Operand], failed: Variable | None
+    ) -> None:
         self.on_device, self._lines, self._depth = on_device, list[str](), 1
-        self._serials = itertools.count()
-        self.names = {operand: f"p{at}" for at, operand in enumerate(kernel.signature[1])}
+        self.failed, self._serials = failed, itertools.count()
+        operands = dict.fromkeys([*kernel.signature[1], *([failed] if failed else [])])
+        self.names = {operand: f"p{at}" for at, operand in enumerate(operands)}
         self._parameters = []
         # The memory plan may put an output of such a kernel over one of its inputs.
         overlaps = isinstance(kernel, Loops) and not kernel.inner
@@ -98,10 +108,14 @@ class Writer:
                 constness = "" if operand in kernel.writes else "const "
                 promise = "" if overlaps else " __restrict__"
                 self._parameters.append(f"{constness}{memory_type(operand.dtype)}*{promise} {name}")
-            elif isinstance(operand, Variable) and operand in on_device:
-                self._parameters.append(f"{memory_type(operand.dtype)}* {name}")
             else:
-                self._parameters.append(f"i64 {name}")
+                kind = f"{memory_type(dtype_of(operand))}*" if operand in on_device else "i64"
+                self._parameters.append(f"{kind} {name}")
+        self.stop_if_failed()
+
+    def stop_if_failed(self) -> None:
+        if self.failed:
+            self.line(f"if (*{self.names[self.failed]}) return;")
 
     def text(self, threads: int, *more_parameters: str) -> str:
         """The whole kernel."""
@@ -131,8 +145,11 @@ class Writer:
         return name
 
     def size(self, size: Size) -> str:
+        def named(symbol: Symbol) -> str:
+            return "*" * (symbol in self.on_device) + self.names[symbol]
+
         terms = [
-            " * ".join([f"{factor}LL"] * (factor != 1 or not m) + [self.names[s] for s in m])
+            " * ".join([f"{factor}LL"] * (factor != 1 or not m) + [*map(named, m)])
             for m, factor in terms_of(size)
         ]
         return f"({' + '.join(terms)})" if len(terms) > 1 or "*" in terms[0] else terms[0]

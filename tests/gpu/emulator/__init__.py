@@ -15,7 +15,7 @@ cupy = SimpleNamespace(
     asarray=memory.asarray,
     from_dlpack=memory.from_dlpack,
     arange=lambda size, dtype: memory.on_device(np.arange(size, dtype=dtype)),
-    full=lambda shape, fill, dtype: memory.on_device(np.full(shape, fill, dtype)),
+    full=memory.full,
     lib=SimpleNamespace(stride_tricks=SimpleNamespace(as_strided=memory.as_strided)),
     cuda=SimpleNamespace(
         Device=streams.Device,

@@ -11,7 +11,7 @@ import threading
 from pathlib import Path
 from types import SimpleNamespace
 
-from tests.gpu.emulator.streams import submit
+from tests.gpu.emulator.streams import counts, submit
 
 HERE = Path(__file__).parent
 KERNEL = re.compile(r"__launch_bounds__\((\d+)\) (\w+)\((.*?)\) \{\n(.*?)^\}", re.M | re.S)
@@ -99,6 +99,7 @@ class Module:
             words = (ctypes.c_longlong * count)(*arguments)
 
             def run():
+                counts["block"] += width * height
                 with _one_grid_at_a_time:
                     fault = _scheduler().launch(entry, words, width, height, threads, waits)
                 if fault:

@@ -119,7 +119,7 @@ class ndarray:
         property(lambda self, name=name: getattr(self._array, name))
         for name in ("shape", "strides", "ndim", "size", "dtype")
     )
-    data = property(lambda self: SimpleNamespace(ptr=self._array.ctypes.data))
+    data = property(lambda self: SimpleNamespace(ptr=self.size and self._array.ctypes.data))
     flags = property(lambda self: SimpleNamespace(c_contiguous=self._array.flags.c_contiguous))
     reshape, transpose, view, __getitem__ = map(
         _viewing, ["reshape", "transpose", "view", "__getitem__"]
@@ -147,7 +147,10 @@ class ndarray:
         array = _operand(self)
         if not array.flags.writeable:  # CuPy has no such flag
             raise AssertionError("a broadcast array is written to")
-        array[index] = _operand(value)
+        target, source = array[index], _operand(value)
+        are_dense = target.flags.c_contiguous and target.strides == np.asarray(source).strides
+        assert not (are_dense and np.may_share_memory(target, source)), "a memcpy overlaps"
+        array[index] = source
 
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
@@ -174,7 +177,15 @@ class ndarray:
 def asarray(array, order):
     assert isinstance(array, np.ndarray) and array.dtype != bfloat16
     outside_capture("upload")
-    return on_device(array.copy(order))
+    is_cleared = not array.ndim and array == 0  # CuPy does that with a memset
+    return on_device(np.zeros_like(array) if is_cleared else array.copy(order))
+
+
+def full(shape, fill, dtype):
+    array = np.zeros(shape, dtype)  # its pages take no memory until they are written
+    if fill or np.signbit(fill):
+        array[...] = fill
+    return on_device(array)
 
 
 def as_strided(array, shape, strides):
