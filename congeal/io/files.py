@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 import os
 import stat
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
+from congeal.kernels.threads import BYTES_PER_SECOND, map_on_threads
 from congeal.runtime import dtypes
 from congeal.runtime.memory import mapped_empty
 
@@ -20,6 +22,7 @@ Path: TypeAlias = "str | os.PathLike[str]"
 METADATA_KEY = "congeal"
 
 _METADATA = "__metadata__"
+_seeking = threading.Lock()
 _DTYPES = {
     "BOOL": "bool",
     "I8": "int8",
@@ -94,8 +97,11 @@ def read_tensors(path: Path) -> tuple[dict[str, np.ndarray], str | None]:
             metadata = header.pop(_METADATA, None) or {}
             if METADATA_KEY not in metadata and '"format":"congeal' in "".join(metadata.values()):
                 raise ValueError("its description is under the wrong key")
-            start = file.tell()
-            arrays = {name: _read_array(file, start, name, header[name]) for name in header}
+            start, spans = file.tell(), {name: x["data_offsets"] for name, x in header.items()}
+            arrays = map_on_threads(
+                lambda name: _read_array(file, start, name, header[name]),
+                {name: (high - low) / BYTES_PER_SECOND for name, (low, high) in spans.items()},
+            )
         except (SafetensorError, ValueError) as error:
             raise ValueError(
                 f"{os.fspath(path)} is damaged, or is not a safetensors file: {error}"
@@ -103,14 +109,25 @@ def read_tensors(path: Path) -> tuple[dict[str, np.ndarray], str | None]:
     return arrays, metadata.get(METADATA_KEY)
 
 
+def _read_at(file: Any, position: int, target: Any) -> int:
+    """Read some bytes, whatever other threads do with the file meanwhile."""
+    if hasattr(os, "preadv"):
+        return os.preadv(file.fileno(), [target], position)
+    with _seeking:
+        file.seek(position)
+        return int(file.readinto(target))
+
+
 def _read_array(file: BinaryIO, start: int, name: str, entry: dict[str, Any]) -> np.ndarray:
     if entry["dtype"] not in _DTYPES:
         raise ValueError(f"{name!r} has the dtype {entry['dtype']}, which congeal does not have")
     array = mapped_empty(entry["shape"], dtypes.as_dtype(_DTYPES[entry["dtype"]]))
     raw = array.reshape(-1).view(np.uint8)
-    file.seek(start + entry["data_offsets"][0])
-    if file.readinto(raw) != raw.size:  # type: ignore[attr-defined]
-        raise ValueError(f"the data of {name!r} is cut off")
+    done = 0
+    while done < raw.size:
+        if not (count := _read_at(file, start + entry["data_offsets"][0] + done, raw[done:])):
+            raise ValueError(f"the data of {name!r} is cut off")
+        done += count
     if array.dtype == dtypes.bool_ and raw.max(initial=0) > 1:
         raise ValueError(f"{name!r} holds a bool that is neither 0 nor 1")
     return array

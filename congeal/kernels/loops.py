@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
 from congeal.kernels import expressions as ex
@@ -188,6 +188,14 @@ class Random(Kernel):
         return {self.out}
 
 
+_LEAVES = frozenset({int, bool, str, type(None)})
+
+
+@cache
+def _field_names(kind: type) -> list[str]:
+    return [field.name for field in fields(kind)] if is_dataclass(kind) else []
+
+
 def signature_of(item: Any) -> tuple[Any, list[Operand]]:
     """The structure of a kernel, expression or size with its operands numbered; and those."""
     operands: dict[Operand, int] = {}
@@ -197,19 +205,19 @@ def signature_of(item: Any) -> tuple[Any, list[Operand]]:
     def key(part: Any) -> Any:
         kind = type(part)
         if kind is tuple:
-            return tuple([p if type(p) is int else key(p) for p in part])
+            return tuple([p if type(p) in _LEAVES else key(p) for p in part])
         if kind is Expr:
-            for expr in ex.walk([part], numbers):
-                args = tuple([numbers[arg] for arg in expr.args])
-                nodes.append((expr.op, expr.dtype, args, key(expr.attr)))
+            for expr in () if part in numbers else ex.walk([part], numbers):
+                args, attr = tuple([numbers[arg] for arg in expr.args]), expr.attr
+                nodes.append((expr.op, expr.dtype, args, key(attr) if attr else attr))
                 numbers[expr] = len(numbers)
             return numbers[part]
-        if kind is Poly:
-            return "size", key(part.terms)
         if isinstance(part, (Buffer, Variable, Symbol)):
             return kind, operands.setdefault(part, len(operands)), getattr(part, "dtype", "")
-        if is_dataclass(part):
-            return kind, key(tuple(getattr(part, field.name) for field in fields(part)))
+        if kind is Poly:
+            return "size", key(part.terms)
+        if names := _field_names(kind):
+            return kind, key(tuple([getattr(part, name) for name in names]))
         return part
 
     return (key(item), tuple(nodes)), list(operands)

@@ -1,12 +1,22 @@
-"""How many threads a compiled program may use."""
+"""How many threads congeal may use, and work for them that Python hands out."""
 
 from __future__ import annotations
 
 import ctypes
 import operator
 import os
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import TypeVar
 
 MAX_THREADS = 256
+BYTES_PER_SECOND = 2e9  # roughly, for one thread that reads, sums or reorders data
+
+_MOST_HELPERS = 7
+_SECONDS_PER_HELPER = 0.002
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 def _default_count() -> int:
@@ -37,3 +47,34 @@ def set_num_threads(count: int) -> None:
     if not 1 <= operator.index(count) <= MAX_THREADS:
         raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, not {count}")
     thread_count.value = operator.index(count)
+
+
+def map_on_threads(
+    function: Callable[[_Item], _Result], seconds: Mapping[_Item, float]
+) -> dict[_Item, _Result]:
+    """Apply a function that releases the GIL to each item, given a guess at how long each takes.
+
+    A call that raises is repeated on this thread, so the error is that of the first such item.
+    """
+    waiting, results = sorted(seconds, key=seconds.__getitem__), {}
+    worthwhile = int(sum(seconds.values()) / _SECONDS_PER_HELPER)
+    count = min(get_num_threads() - 1, len(waiting) - 1, worthwhile, _MOST_HELPERS)
+
+    def work() -> None:
+        with suppress(Exception):  # such as that nothing is waiting
+            while True:
+                item = waiting.pop()
+                results[item] = function(item)
+
+    helpers = []
+    try:
+        with suppress(RuntimeError):  # no thread can be started
+            for _ in range(count):
+                (helper := threading.Thread(target=work, name="congeal")).start()
+                helpers.append(helper)
+        work()
+    finally:
+        waiting.clear()
+        for helper in helpers:
+            helper.join()
+    return {item: results[item] if item in results else function(item) for item in seconds}

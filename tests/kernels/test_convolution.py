@@ -4,7 +4,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
-from congeal.kernels.cpu import linker, tiling
+from congeal.kernels.cpu import codegen, tiling
 from congeal.kernels.cpu.machine import LEVELS, current_machine
 from congeal.kernels.cpu.program import compile_for_cpu, modules_of, plan_for_cpu, source_for_cpu
 from congeal.kernels.summary import summarize_plan
@@ -124,7 +124,7 @@ def test_layers_of_one_shape_share_their_code_on_other_cpus(level):
     program = trace(layers, ("float32", (1, 20, 8, 8)), ("float32", (20, 20, 3, 3)))
     sources = modules_of(program, LEVELS[level])
     assert sum("define void @congeal_unit" in source for source in sources) == 1
-    assert all(linker.object_code(source, LEVELS[level], effort=2) for source in sources)
+    assert all(codegen.object_code(codegen.Source(source, 2), LEVELS[level]) for source in sources)
     llvm.parse_assembly(source_for_cpu(program)).verify()
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 from congeal import kernels
-from congeal.kernels.cpu import cache, linker, machine
+from congeal.kernels.cpu import cache, codegen, machine
 from congeal.kernels.cpu.program import modules_of
 from congeal.kernels.cpu.support import support_source
 from congeal.kernels.lowering import lower_program
@@ -219,8 +219,8 @@ def test_a_new_process_uses_the_cache_survives_fork_and_frees_after_failures(tmp
     body = """
         import resource, warnings
         warnings.simplefilter("ignore")  # of forking with threads
-        compiled, object_code = [], linker.object_code
-        linker.object_code = lambda *args: compiled.append(1) or object_code(*args)
+        compiled, object_code = [], codegen.object_code
+        codegen.object_code = lambda *args: compiled.append(1) or object_code(*args)
         run, arrays = check(layer_program()), layer_inputs()
         expected = run(*arrays)[0].tobytes()
         if not (child := os.fork()):
@@ -276,4 +276,4 @@ def test_other_instruction_sets_compile(level, elf_machine):
     program = trace(varied, ("float32", ("n", 96)), ("float32", (96, 200)), ("int64", (2,)))
     target = machine.LEVELS[level]
     for source in [support_source(target), *modules_of(program, target)]:
-        assert linker.object_code(source, target, effort=2)[18] == elf_machine
+        assert codegen.object_code(codegen.Source(source, 2), target)[18] == elf_machine

@@ -16,6 +16,7 @@ from congeal.io.files import Path, read_tensors, write_tensors
 from congeal.jit.archive.reader import decode_program
 from congeal.jit.archive.validation import MAX_TEXT_BYTES, entries, expect, look_up, within
 from congeal.jit.archive.writer import Constants, encode_program, raw_bytes
+from congeal.kernels.threads import BYTES_PER_SECOND, map_on_threads
 from congeal.runtime.dtypes import as_dtype
 from congeal.runtime.ir import Program
 from congeal.runtime.verifier import verify
@@ -56,7 +57,7 @@ def write_archive(path: Path, archive: Archive) -> None:
         "version": FORMAT_VERSION,
         "manifest": archive.manifest,
         "programs": programs,
-        "tensors": [_describe(name, array) for name, array in arrays.items()],
+        "tensors": list(_descriptions(arrays).values()),
     }
     text = json.dumps(document, sort_keys=True, separators=(",", ":"), allow_nan=False)
     text = text.replace(_BLANK_CHECKSUM, _checksum(text), 1)
@@ -77,10 +78,10 @@ def read_archive(path: Path) -> Archive:
         raise LoadError(str(error)) from None
     try:
         document = _parse(text)
-        listed = expect(document["tensors"], list)
+        listed, descriptions = expect(document["tensors"], list), _descriptions(arrays)
         for entry in listed:
             name = entries(entry, "name", "dtype", "shape", "crc32")[0]
-            if entry != _describe(name, look_up(arrays, name, "tensor")):
+            if entry != look_up(descriptions, name, "tensor"):
                 raise ValueError(f"the tensor {name!r} is damaged: it fails its checksum")
         ordered = {entry["name"]: arrays[entry["name"]] for entry in listed}
         if not len(listed) == len(ordered) == len(arrays):
@@ -92,9 +93,13 @@ def read_archive(path: Path) -> Archive:
         raise LoadError(f"cannot load {os.fspath(path)}: it is nested too deeply") from None
 
 
-def _describe(name: str, array: np.ndarray) -> dict[str, Any]:
-    crc32 = zlib.crc32(raw_bytes(array))
-    return {"name": name, "dtype": array.dtype.name, "shape": list(array.shape), "crc32": crc32}
+def _descriptions(arrays: Mapping[str, np.ndarray]) -> dict[str, dict[str, Any]]:
+    seconds = {name: array.nbytes / BYTES_PER_SECOND for name, array in arrays.items()}
+    sums = map_on_threads(lambda name: zlib.crc32(raw_bytes(arrays[name])), seconds)
+    return {
+        name: {"name": name, "dtype": x.dtype.name, "shape": list(x.shape), "crc32": sums[name]}
+        for name, x in arrays.items()
+    }
 
 
 def _checksum(text: str) -> str:

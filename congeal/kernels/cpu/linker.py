@@ -5,47 +5,19 @@ from __future__ import annotations
 import ctypes
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
 
 from congeal.kernels.cpu import cache
+from congeal.kernels.cpu.codegen import Source, object_codes
 from congeal.kernels.cpu.machine import Machine
 
 _loaded: dict[str, Any] = {}
+_ready: dict[str, bytes] = {}  # object code that is yet to be linked
 _symbols: dict[str, int] = {}
-
-
-@functools.cache
-def _target(machine: Machine, effort: int) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    target = llvm.Target.from_triple(machine.triple)
-    options = {"opt": effort, "reloc": "pic", "codemodel": "small"}
-    return target.create_target_machine(machine.cpu, machine.features, **options)
-
-
-def object_code(source: str, machine: Machine, effort: int) -> bytes:
-    """Compile IR; an `effort` of 0 is for code that runs once in a call, and 2 for hot loops.
-
-    The renderers vectorise and hoist by themselves, so LLVM's own optimiser has little left to do.
-    """
-    target = _target(machine, effort)
-    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
-        module.triple, module.data_layout = machine.triple, str(target.target_data)
-        module.verify()
-        if effort:
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_sroa_pass()
-            passes.add_instruction_combine_pass()
-            passes.add_simplify_cfg_pass()
-            options = llvm.create_pipeline_tuning_options(speed_level=effort)
-            with passes, llvm.create_pass_builder(target, options) as builder:
-                passes.run(module, builder)
-        code: bytes = target.emit_object(module)
-    return code
 
 
 @functools.cache
@@ -67,16 +39,30 @@ def define(name: str, address: int) -> None:
     _symbols[name] = address
 
 
-def load(source: str, exports: Sequence[str], machine: Machine, effort: int) -> list[int]:
+def _key(source: Source, machine: Machine) -> str:
+    identity = f"{llvmlite.__version__} {machine} {source.effort}\n{source.text}"
+    return hashlib.sha256(identity.encode()).hexdigest()[:40]
+
+
+def get_ready(sources: Iterable[Source], machine: Machine) -> None:
+    """Read or compile the code of modules that will be loaded, all in one go."""
+    missing = {}
+    for source in sources:
+        if (key := _key(source, machine)) not in _loaded and key not in _ready:
+            if (code := cache.read(key)) is None:
+                missing[source] = key
+            else:
+                _ready[key] = code
+    for source, code in object_codes(list(missing), machine).items() if missing else ():
+        _ready[missing[source]] = code
+        cache.write(missing[source], code)
+
+
+def load(source: Source, exports: Sequence[str], machine: Machine) -> list[int]:
     """The addresses of some of a module's functions."""
-    identity = f"{llvmlite.__version__} {machine} {effort}\n{source}"
-    key = hashlib.sha256(identity.encode()).hexdigest()[:40]
-    if key not in _loaded:
-        code = cache.read(key)
-        if code is None:
-            code = object_code(source, machine, effort)
-            cache.write(key, code)
-        library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    if (key := _key(source, machine)) not in _loaded:
+        get_ready([source], machine)
+        library = llvm.JITLibraryBuilder().add_object_img(_ready.pop(key)).add_current_process()
         for name, address in _symbols.items():
             library.import_symbol(name, address)
         for name in exports:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from congeal.kernels.cpu import linker
+from congeal.kernels.cpu.codegen import Source
 from congeal.kernels.cpu.driver import Driver
 from congeal.kernels.cpu.frame import KernelFrame
 from congeal.kernels.cpu.heap import SLOT_WORDS
@@ -24,7 +25,7 @@ from congeal.kernels.cpu.profiling import run_timed
 from congeal.kernels.cpu.records import Table
 from congeal.kernels.cpu.sorting import render_sort
 from congeal.kernels.cpu.spectra import render_spectra
-from congeal.kernels.cpu.support import support
+from congeal.kernels.cpu.support import support, support_source
 from congeal.kernels.cpu.winograd import render_winograd
 from congeal.kernels.layouts import is_below
 from congeal.kernels.loops import Kernel, Loops, Product, Random, Sort
@@ -110,17 +111,9 @@ def compile_plan(
 ) -> list[Callable[..., tuple[np.ndarray, ...]]]:
     """The two builtins. During a profile they call their `diversions`, if they have any."""
     with _lock:
-        machine, shared = machine or current_machine(), support()
-        driver = Driver(plan)
-        for key, (_, kernel) in driver.kernels.items():
-            if (machine, key) not in _kernels:
-                frame = render_kernel(kernel, machine)
-                for name, source in frame.shared.items():
-                    linker.define(name, *linker.load(source, [name], machine, effort=2))
-                source = str(frame.module)
-                (_kernels[machine, key],) = linker.load(source, ["kernel"], machine, effort=2)
+        machine, driver = machine or current_machine(), Driver(plan)
         repeats = any(isinstance(step, (While, Call)) for step in every_step(plan.steps))
-        (main,) = linker.load(str(driver.module), ["main"], machine, effort=int(repeats))
+        main, shared = _load(driver, machine, effort=int(repeats)), support()
     host = ProgramHost(plan.inputs, driver.events, shared.allocate)
     referents: list[Any] = [host, plan.constants, plan.inputs, plan.outputs, diversions]
 
@@ -157,6 +150,24 @@ def compile_plan(
     table.referents = referents
     table.discard_caches = partial(shared.discard_caches, table.ctypes.data)
     return shared.builtins(table, can_divert=bool(diversions))
+
+
+def _load(driver: Driver, machine: Machine, effort: int) -> int:
+    """Load the kernels that are new, and return the address of the plan's function."""
+    new = (entry for entry in driver.kernels.items() if (machine, entry[0]) not in _kernels)
+    frames = {key: render_kernel(kernel, machine) for key, (_, kernel) in new}
+    kernels = {key: Source(str(frame.module), 2) for key, frame in frames.items()}
+    shared = {name: Source(x, 2) for frame in frames.values() for name, x in frame.shared.items()}
+    main = Source(str(driver.module), effort)
+    # The code that all programs share is for this very CPU, whatever the kernels are for.
+    common = [support_source(machine)] if machine == current_machine() else []
+    linker.get_ready([*common, *shared.values(), *kernels.values(), main], machine)
+    support()
+    for name, source in shared.items():
+        linker.define(name, *linker.load(source, [name], machine))
+    for key, source in kernels.items():
+        (_kernels[machine, key],) = linker.load(source, ["kernel"], machine)
+    return linker.load(main, ["main"], machine)[0]
 
 
 def _is_tiny(plan: Plan) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 from congeal.kernels import threads
 from congeal.kernels.cpu import linker
 from congeal.kernels.cpu.builder import Module
+from congeal.kernels.cpu.codegen import Source
 from congeal.kernels.cpu.entry import DIVERSIONS, ENTRIES, write_entry
 from congeal.kernels.cpu.heap import forget_pooled_blocks, write_heap
 from congeal.kernels.cpu.machine import Machine, current_machine
@@ -33,7 +34,8 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
-def support_source(machine: Machine) -> str:
+@functools.cache
+def support_source(machine: Machine) -> Source:
     """The shared code as LLVM IR."""
     module = Module()
     write_heap(module)
@@ -42,7 +44,7 @@ def support_source(machine: Machine) -> str:
     after_fork = module.function("congeal_after_fork", "void")
     forget_workers(after_fork)
     forget_pooled_blocks(after_fork)
-    return str(module)
+    return Source(str(module), effort=1)
 
 
 def _python_function(name: str, result: Any, *params: Any) -> Any:
@@ -63,7 +65,7 @@ class Support:
         linker.define("congeal_ndarray", id(np.ndarray))
         linker.define("congeal_thread_count", ctypes.addressof(threads.thread_count))
         machine = current_machine()
-        addresses = linker.load(support_source(machine), _EXPORTS, machine, effort=1)
+        addresses = linker.load(support_source(machine), _EXPORTS, machine)
         found = dict(zip(_EXPORTS, addresses, strict=True))
         for name, address in found.items():
             linker.define(name, address)

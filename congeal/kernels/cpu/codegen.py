@@ -1,0 +1,82 @@
+"""From LLVM IR to object code, several modules at a time."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+from llvmlite.binding import ffi
+
+from congeal.kernels.cpu.machine import Machine
+from congeal.kernels.threads import map_on_threads
+
+_SECONDS_PER_CHARACTER = 5e-8  # of IR, at no effort
+_idle_targets: dict[tuple[Machine, int], list[Any]] = defaultdict(list)
+
+
+class Source(NamedTuple):
+    """A module's IR. An `effort` of 0 is for code that runs once in a call, and 2 for hot loops."""
+
+    text: str
+    effort: int
+
+
+@functools.cache
+def _target(triple: str) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(triple)
+
+
+def _emit(target: Any, module: Any) -> bytes:
+    """`target.emit_object`, but outside the one lock that llvmlite holds during each of its calls.
+
+    LLVM itself needs none while each thread has its own context and target machine.
+    """
+    emit = getattr(ffi.lib.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
+    if emit is None:
+        return bytes(target.emit_object(module))
+    with ffi.OutputString() as error:
+        if not (buffer := emit(target, module, True, error)):
+            raise RuntimeError(str(error))
+    try:
+        start, size = ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+        return ctypes.string_at(start, size)
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
+def object_code(source: Source, machine: Machine) -> bytes:
+    """The renderers vectorise and hoist by themselves, so LLVM's optimiser has little to do."""
+    idle = _idle_targets[machine, source.effort]
+    try:
+        target = idle.pop()
+    except IndexError:
+        target = _target(machine.triple).create_target_machine(
+            machine.cpu, machine.features, opt=source.effort, reloc="pic", codemodel="small"
+        )
+    with llvm.create_context() as context, llvm.parse_assembly(source.text, context) as module:
+        module.triple, module.data_layout = machine.triple, str(target.target_data)
+        module.verify()
+        if source.effort:
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()
+            passes.add_instruction_combine_pass()
+            passes.add_simplify_cfg_pass()
+            options = llvm.create_pipeline_tuning_options(speed_level=source.effort)
+            with passes, llvm.create_pass_builder(target, options) as builder:
+                passes.run(module, builder)
+        code = _emit(target, module)
+    idle.append(target)
+    return code
+
+
+def object_codes(sources: Sequence[Source], machine: Machine) -> dict[Source, bytes]:
+    """Compile on all the threads that the process may use."""
+    _target(machine.triple)  # registering LLVM's targets must not overlap with using them
+    seconds = {x: len(x.text) * (1 + 8 * x.effort) * _SECONDS_PER_CHARACTER for x in sources}
+    return map_on_threads(lambda source: object_code(source, machine), seconds)
