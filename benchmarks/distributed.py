@@ -72,11 +72,11 @@ def report(title, times, demand, holds, unit="us"):
 
 
 def all_reduce_of(count):
-    given, out = np.zeros(count, "float32"), np.zeros(count, "float32")
+    array = np.zeros(count, "float32")
     torch = torch_on_gloo()
     ours, theirs = cg.zeros([count]), torch.zeros(count)
     return {
-        "mpi4py": lambda: WORLD.Allreduce(given, out),
+        "mpi4py": lambda: WORLD.Allreduce(MPI.IN_PLACE, array),
         "congeal": lambda: dist.all_reduce(ours),
         "gloo": lambda: torch.distributed.all_reduce(theirs),
     }
@@ -177,10 +177,11 @@ def memory(width=1024, depth=16):
     tracemalloc.stop()
 
     # Native code has an allocator of its own, so here the growth of the whole process counts.
-    cg.jit.to_static(lambda x: x @ x.T)(x)  # loads the compiler
+    compiled = cg.jit.to_static(training_step)
+    compiled.get_concrete_program(model, optimizer, x)._entry.runner.executable  # noqa: B018
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
-    before, compiled = process_bytes("VmRSS"), cg.jit.to_static(training_step)
+    before = process_bytes("VmRSS")
     for _ in range(3):
         compiled(model, optimizer, x)
     found["compiled peak"] = found["resident"] + process_bytes("VmHWM") - before

@@ -97,7 +97,7 @@ class Call(NamedTuple):
 
     def record_beginning(self) -> Callable[[], Tensor]:
         """Begin it in a program, without a gradient. What comes back records its end."""
-        begin, only_reads = self.begin, self.only_reads
+        begin = self.begin
 
         def start(*arrays: Any) -> np.ndarray:
             advance(_in_flight.values())
@@ -108,9 +108,7 @@ class Call(NamedTuple):
             return _in_flight.pop(int(ticket)).result()
 
         result = self.inputs[0].dtype, self.sizes
-        ticket = host_call(
-            self.label, start, self.inputs, (dtypes.int64, ()), only_reads=only_reads
-        )
+        ticket = host_call(self.label, start, self.inputs, (dtypes.int64, ()))
         return lambda: host_call("wait", collect, ticket, result)[0]
 
     def _wants_gradient(self) -> bool:
@@ -151,6 +149,15 @@ def reduced(members: ProcessGroup, x: Tensor, op: str) -> Call:
         return pending
 
     return Call("all_reduce", begin, [x], x.sizes, only_reads=True)
+
+
+def averaged_in_place(members: ProcessGroup, x: Tensor) -> Call:
+    """The mean over the ranks, in the dense memory of `x`, which nothing may read again."""
+
+    def begin(array: Any, blocks: bool) -> Pending:
+        return members.all_reduce(array, "avg", blocks, array)
+
+    return Call("all_reduce", begin, [x], x.sizes)
 
 
 def copied_from(members: ProcessGroup, x: Tensor, root: int) -> Call:

@@ -95,7 +95,7 @@ class Mpi:
 
     def all_reduce(self, given: Array, out: Array, op: str, blocks: bool) -> Any:
         call = self.comm.Allreduce if blocks else self.comm.Iallreduce
-        return call(given, out, self.ops[op])
+        return call(self.mpi.IN_PLACE if given is out else given, out, self.ops[op])
 
     def reduce(self, given: Array, out: Array, op: str, root: int, blocks: bool) -> Any:
         return (self.comm.Reduce if blocks else self.comm.Ireduce)(given, out, self.ops[op], root)

@@ -8,7 +8,9 @@ import numpy as np
 
 from congeal.distributed.engines import Array
 from congeal.distributed.slices import Slices, Unit
+from congeal.runtime.errors import StagingError
 from congeal.runtime.placement import array_on, device_of
+from congeal.runtime.state import state
 
 HELD_UNITS = 2  # a layer may have two, such as frozen weights and trainable ones
 _NOTHING = -1
@@ -60,7 +62,6 @@ class Lender:
 
 def refuse_write(parameter_name: str | None) -> None:
     """Raise for a write that would be lost with the gathered copy."""
-    raise RuntimeError(
-        f"`forward` writes to {parameter_name}, of which it has only a copy at the level 'p_g_os'; "
-        "make it a buffer, or use the level 'os_g'"
-    )
+    problem = f"`forward` writes to {parameter_name}, of which it has only a copy at 'p_g_os'"
+    remedy = "make it a buffer, or use the level 'os_g'"
+    raise StagingError(problem, remedy) if state.tracer else RuntimeError(f"{problem}; {remedy}")

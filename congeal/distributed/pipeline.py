@@ -12,7 +12,7 @@ import numpy as np
 
 from congeal import autograd
 from congeal.distributed import calls, collectives
-from congeal.distributed.clipping import ClipAcrossRanks
+from congeal.distributed.clipping import ClipAcrossStages
 from congeal.distributed.groups import Group, group_or_world, members_of
 from congeal.nn import ClipGradByGlobalNorm, Layer
 from congeal.nn.watching import refuse_in_trace
@@ -218,9 +218,10 @@ class PipelineParallel(Layer):
         """A global norm is that of all stages' gradients."""
         clips = [(options, options["grad_clip"]) for _, options in optimizer._groups]
         try:
-            for options, clip in clips:
-                if type(clip) is ClipGradByGlobalNorm:
-                    options["grad_clip"] = ClipAcrossRanks(clip, self._members)
+            for members, options in optimizer._groups:
+                if type(clip := options["grad_clip"]) is ClipGradByGlobalNorm:
+                    parameters = [member.parameter for member in members]
+                    options["grad_clip"] = ClipAcrossStages(clip, parameters, self._members)
             optimizer.step()
         finally:
             for options, clip in clips:

@@ -115,13 +115,14 @@ class ProcessGroup:
         return True
 
     def all_reduce(self, array: Array, op: str, blocks: bool, out: Array = None) -> Pending:
-        """The reduction of the ranks' arrays. It may use a dense `out`."""
+        """The reduction of the ranks' arrays. It may use a dense `out`, which may be `array`."""
         if self.checks:
             self._check(f"all_reduce ({op})", array, blocks)
         if op in ("sum", "avg") and type(array) is np.ndarray and array.dtype in _NATIVE:
             out = np.empty(array.shape, array.dtype) if out is None else out
-            given = array.ravel()
-            request = self._host.all_reduce(given, out.ravel(), "sum", blocks)
+            line = out.ravel()
+            given = line if out is array else array.ravel()
+            request = self._host.all_reduce(given, line, "sum", blocks)
             return Pending(request, given, out, None if op == "sum" else self._mean)
         given, op, finish = self._reducible(array, op, 1, array.shape)
         out = _empty(given, given.shape)

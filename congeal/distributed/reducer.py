@@ -95,7 +95,7 @@ class Reducer(Listener, Watched):
 
     def _labelled_call(self, bucket: Bucket) -> calls.Call:
         call = self.call_for(bucket)
-        return call._replace(label=f"{call.label} for model {self.order}", only_reads=True)
+        return call._replace(label=f"{call.label} for model {self.order}")
 
     def buckets(self) -> list[Bucket]:
         """The parameters that travel together, in the order in which a pass tends to reach them."""
@@ -108,7 +108,7 @@ class Reducer(Listener, Watched):
         """The collective for a bucket: its gradients, and then a flag for each."""
         grads, flags = zip(*map(buckets.gradient_and_flag, bucket), strict=True)
         whole = prims.concat(*map(buckets.flat, grads), *flags, axis=0)
-        return calls.reduced(self.members, whole, "avg")
+        return calls.averaged_in_place(self.members, whole)
 
     def unpack(self, bucket: Bucket, result: Tensor) -> None:
         """Store what the collective gave."""

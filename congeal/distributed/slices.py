@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from congeal.distributed import buckets, calls
 from congeal.distributed.fused import ALIGNMENT, Fused, align
@@ -12,6 +13,7 @@ from congeal.distributed.placeholders import nans_like
 from congeal.distributed.process_group import ProcessGroup
 from congeal.nn import Layer
 from congeal.nn.functional.arguments import narrow
+from congeal.nn.layers.normalization import _BatchNorm
 from congeal.runtime import dtypes, gradients, prims, views
 from congeal.runtime.placement import beside
 from congeal.runtime.state import grad_mode
@@ -35,7 +37,7 @@ class Unit:
         first = parameters[0]
         step = ALIGNMENT // first.dtype.itemsize
         self.widths = {x: max(1, -(-x.size // (members.size * step))) * step for x in parameters}
-        self.shapes = {x: x.sizes for x in parameters}
+        self.shapes: dict[Tensor, Any] = {x: x.sizes for x in parameters}
         self.values = Fused({x: self.mine(x, x) for x in parameters})
         self.uses = buckets.to_own(beside(prims.zeros((len(parameters),), first.dtype), first))
 
@@ -88,9 +90,11 @@ class Unit:
 def _in_units(model: Layer) -> list[list[Tensor]]:
     """Runs of whole layers with `UNIT_BYTES` or more. Frozen parameters send no gradients."""
     units: list[list[Tensor]] = []
-    newest: dict[object, list[Tensor]] = {}
+    newest: dict[tuple[Any, bool], list[Tensor]] = {}
     seen: set[Tensor] = set()
     for layer in model.sublayers(include_self=True):
+        if isinstance(layer, _BatchNorm):  # `forward` writes these, each rank from its own batch
+            seen.update((layer._mean, layer._variance))
         for x in layer.parameters(include_sublayers=False):
             if x.dtype not in dtypes.FLOATS or x in seen:
                 continue

@@ -5,10 +5,11 @@ A gather is never inside a branch or loop of the model, whose gradient would kee
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from congeal.distributed import calls
 from congeal.distributed.lending import HELD_UNITS, Lender, refuse_write
@@ -19,7 +20,8 @@ from congeal.runtime.placement import on_host
 from congeal.runtime.tracer import Tracer
 
 
-class _Gather(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Gather:
     """The function of a host call. `source` is the storage as the program had it then."""
 
     lender: Lender
@@ -89,7 +91,7 @@ def _is_apart(op: Op, gathered: dict[Value, Unit]) -> bool:
 
 
 def _gather_before_use(
-    tracer: Tracer, ops: Sequence[Op], stale: dict[Value, Unit], settled: Any = ()
+    tracer: Tracer, ops: Sequence[Op], stale: dict[Value, Unit], settled: Container[Op] = ()
 ) -> None:
     """Make `ops` the current block; those not `settled` read copies of the `stale` values."""
     block, held = tracer.blocks[-1], dict[Unit, dict[Value | None, Value]]()

@@ -11,11 +11,14 @@ from tests.distributed.launching import launch
 
 CHECKS = checks_in("collectives") | checks_in("training") | checks_in("sharding")
 # Compiling is the same whatever the number of ranks, and takes most of the time.
-ONLY_ON_TWO = ("collectives.check_compiled", "collectives.check_staged_loops_and_branches")
+ONLY_ON_TWO = (
+    "collectives.check_compiled",
+    "collectives.check_staged_loops_and_branches",
+    "sharding.check_a_program_holds_few_layers",
+    "sharding.check_misuse",
+)
 QUICK = [name for name in CHECKS if name not in ONLY_ON_TWO]
-ALONE = [
-    name for name in QUICK if name not in ("training.check_sharding", "training.check_no_sync")
-]
+ALONE = [name for name in QUICK if "sharding" not in name and name != "training.check_no_sync"]
 
 
 @pytest.mark.parametrize("name", ALONE)

@@ -127,9 +127,11 @@ def check_ranks_that_run_different_layers(_):
         assert_same_state(found[1], whole)
 
 
-def check_master_weights_and_a_late_start(_):
+def check_master_weights_statistics_and_a_late_start(_):
     cg.seed(0)
-    wanted, x = nn.Linear(5, 3).astype("float16"), cg.to_tensor(QUARTERS[0], "float16")
+    wanted = nn.Sequential(nn.BatchNorm1D(2), nn.Linear(5, 3).astype("float16"))
+    wanted[0].register_forward_post_hook(lambda layer, inputs, y: y.astype("float16"))
+    x = cg.to_tensor(QUARTERS[0])
     net = copy.deepcopy(wanted)
     given, whole = (
         cg.optimizer.AdamW(0.01, parameters=layer.parameters(), multi_precision=True)

@@ -306,6 +306,18 @@ def check_pipeline(_):
         run_pipeline(lines[rank % 2], sharing[rank // 2], 4, False)
 
 
+def check_a_frozen_stage_takes_part_in_the_norm(_):
+    rank, size = dist.get_rank(), dist.get_world_size()
+    wanted = nn.Sequential(*(Stage(seed).linear for seed in range(size)))
+    for x in wanted[0].parameters():
+        x.trainable = size == 1
+    mine, x = copy.deepcopy(wanted[rank]), cg.to_tensor(QUARTERS[0].reshape(8, 5))
+    PipelineParallel(mine, nn.MSELoss(), 2).train_batch((x, -x), optimizer_for(mine))
+    nn.MSELoss()(wanted(x), -x).backward()
+    optimizer_for(wanted).step()
+    assert_same_state(mine, wanted[rank])
+
+
 def check_bad_arguments(_):
     net = Net(0)
     with pytest.raises(ValueError, match="level"):
