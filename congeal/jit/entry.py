@@ -78,11 +78,12 @@ def make_entry(trace: Trace, backend: str) -> EntryCode:
     has_effects = effects.writes or effects.released or trace.slots or trace.deferred
     only_computes = is_plain and not (has_effects or runner.is_differentiable)
     source = ResultSource(trace.form, name_of, from_arrays=only_computes)
+    arrays, body = None, []
     if only_computes:
-        body = [f"out = run({', '.join(array_source(x.expression, x.real) for x in trace.inputs)})"]
+        arrays = [array_source(x.expression, x.real) for x in trace.inputs]
     else:
         tensors = ", ".join(x.expression for x in trace.inputs)
-        body = [f"out = {checks.constant(effects.run)}([{tensors}])"]
+        body.append(f"out = {checks.constant(effects.run)}([{tensors}])")
     if is_plain:
         result, *values = map(source.build, [exit.children[0], *contents])
         body += source.lines
@@ -97,7 +98,8 @@ def make_entry(trace: Trace, backend: str) -> EntryCode:
         body.append(f"{kind}({name_of(slot.owner)}, {name}).commit({value})")
     body += [f"{checks.constant(action)}()" for action in trace.deferred]
     body.append(f"return {result}")
-    return EntryCode(checks, len(trace.arguments), runner, body, only_computes)
+    gives_tensor = only_computes and source.is_first_array(exit.children[0])
+    return EntryCode(checks, len(trace.arguments), runner, body, arrays, gives_tensor)
 
 
 def _rebuild(

@@ -59,16 +59,24 @@ class EntryCode:
     """`call(*arguments)` gives a Miss, or else runs `body`; `check(*arguments)` only tests.
 
     Args:
-        body: lines that end in a `return`. The arguments are `a0`, `a1` and so on, and
-            `run(*arrays)` is the compiled program.
-        only_computes: whether `body` changes nothing, so that it may start before all is checked.
+        body: lines that end in a `return`. The arguments are `a0`, `a1` and so on.
+        arrays: the program's inputs, if the call changes nothing and so may start before all is
+            checked. `body` then finds the program's results in `out`.
+        gives_tensor: whether `body` only makes a tensor of the first of those.
     """
 
     def __init__(
-        self, checks: Checks, count: int, runner: Runner, body: Sequence[str], only_computes: bool
+        self,
+        checks: Checks,
+        count: int,
+        runner: Runner,
+        body: Sequence[str],
+        arrays: Sequence[str] | None,
+        gives_tensor: bool,
     ) -> None:
         self.runner, self._checks, self._count = runner, checks, count
-        self._body, self._only_computes = body, only_computes
+        self._body = body if arrays is None else [f"out = run({', '.join(arrays)})", *body]
+        self._arrays, self._gives_tensor = arrays, gives_tensor
         self._namespace: dict[str, Any] = checks.namespace | {
             "state": state,
             "structure": structure,
@@ -79,7 +87,7 @@ class EntryCode:
             "check": self._first_check,
         }
         self._define("stable", _STABLE, guards=self._guards(checks.stable, 2))
-        self.call = self._guarded("call", body)
+        self.call = self._guarded("call", self._body)
 
     def check(self, *arguments: Any) -> Miss | None:
         """The first guard that fails, if any does."""
@@ -87,14 +95,26 @@ class EntryCode:
 
     def direct(self, otherwise: Callable[..., Any]) -> Callable[..., Any]:
         """The quickest function for calls like the last one; it gives others to `otherwise`."""
-        if not self._only_computes:
+        if self._arrays is None:
             return otherwise
         self._namespace.update(otherwise=otherwise, direct_epoch=self._namespace["epoch"])
         if "direct" not in self._namespace:
             lines = [x for x in self._checks.lines if isinstance(x, str) or not x.is_repeated]
             guards = self._guards(lines, 3, "break")
-            self._define("direct", _DIRECT, guards=guards, body=_indented(self._body, 3))
+            direct = self._define("direct", _DIRECT, guards=guards, body=_indented(self._body, 3))
+            if self._gives_tensor and self.runner.is_brief:
+                self._namespace["direct"] = self._with_native_guards(direct, lines, self._arrays)
         return self._namespace["direct"]
+
+    def _with_native_guards(
+        self, direct: Callable[..., Any], lines: Sequence[str | Miss], arrays: Sequence[str]
+    ) -> Callable[..., Any]:
+        from congeal.jit.native_guards import with_native_guards
+
+        guards = ['structure.epoch is namespace["direct_epoch"]', "state.tracer is None"]
+        guards += [x if isinstance(x, str) else f"({x.condition})" for x in lines]
+        names = self._namespace | {"namespace": self._namespace, "run": self.runner.executable.run}
+        return with_native_guards(direct, self._count, guards, arrays, names)
 
     def _guards(self, lines: Sequence[str | Miss], depth: int, action: str = "return {}") -> str:
         def statement(guard: Miss) -> str:

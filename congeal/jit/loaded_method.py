@@ -160,23 +160,24 @@ class LoadedMethod(Inlined):
         fits = f"{constant(self._fits)}({', '.join(names.values())})"
         checks.require(fits, "the arguments", is_repeated=True)
         are_frozen = not any(_wants_gradient(x) for x in weights if x is not None)
-        stopped = " and ".join([str(are_frozen), *(f"{x}._stop_gradient" for x in names.values())])
-        checks.require(f"{stopped} or not state.grad_enabled", "grad mode")
+        stopped = " and ".join(["True", *(f"{x}._stop_gradient" for x in names.values())])
+        checks.require(f"{stopped} or " * are_frozen + "not state.grad_enabled", "grad mode")
         unchanged = f"{constant(self._weight_states)}() == {constant(self._weight_states())}"
         checks.require(unchanged, "the weights", stable=True)
         checks.require(f"not {constant(gpu)}.is_started", "the devices in use", stable=True)
 
-        arrays = (
+        arrays = [
             constant(packed[at]) if at in packed else array_source(names.get(at) or constant(x), x)
             for at, x in enumerate(weights)
-        )
+        ]
         source = ResultSource(exit, constant, from_arrays=True)
         if returns_literal(exit):
             result = source.build(exit.children[0])
         else:
             result = f"{constant(self._result)}([*map({constant(wrap)}, out)])"
-        body = [f"out = run({', '.join(arrays)})", *source.lines, f"return {result}"]
-        return EntryCode(checks, len(names), runner, body, only_computes=True)
+        body = [*source.lines, f"return {result}"]
+        gives_tensor = returns_literal(exit) and source.is_first_array(exit.children[0])
+        return EntryCode(checks, len(names), runner, body, arrays, gives_tensor)
 
     def _with_packed_weights(
         self, runner: Runner, weights: list[Any]

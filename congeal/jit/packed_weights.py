@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from congeal.kernels.threads import fork_safe_lock
 from congeal.nn.parameter import Parameter
 from congeal.runtime.memory import mapped_empty
 from congeal.runtime.state import structure_changed
@@ -20,13 +19,7 @@ _WORTH_PACKING = 1 << 16  # bytes
 _LINE = 64
 _WITHOUT_DATA = frozenset({"__class__", "_base", "_stop_gradient", "stop_gradient", "name"})
 
-lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lock.acquire,
-        after_in_parent=lock.release,
-        after_in_child=lock._at_fork_reinit,  # type: ignore[attr-defined]
-    )
+lock = fork_safe_lock()
 
 
 class _Packed(Parameter):

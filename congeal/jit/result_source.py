@@ -50,6 +50,11 @@ class ResultSource:
             self.lines.append(f"{name} = {self._value(form, name)}")
         return self._names[form]
 
+    def is_first_array(self, form: Form) -> bool:
+        """Whether the value is just a tensor over `out[0]`."""
+        is_new_tensor = form.same is DIFFERS and form.kind == "tensor" and self._from_arrays
+        return is_new_tensor and self._outputs[form] == "out[0]"
+
     def _value(self, form: Form, name: str) -> str:
         if form.kind == "tensor":
             output = self._outputs[form]

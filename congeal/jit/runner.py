@@ -8,13 +8,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from congeal.kernels import Executable, compile_program
-from congeal.runtime import views
+from congeal.runtime import prims, views
 from congeal.runtime.ir import Program
 from congeal.runtime.places import Place
 from congeal.runtime.tensor import Tensor, wrap
 
 if TYPE_CHECKING:
     from congeal.runtime.reverse.compiled import DifferentiableProgram
+
+_LOOPS = prims.while_, prims.call
 
 
 class Runner:
@@ -47,6 +49,13 @@ class Runner:
             self.tracked,
             lambda program: compile_program(replace(program, switches=switches), *options).run,
         )
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether it is CPU code with no loop and no effect, so a failed call may be redone."""
+        ops = self.program.body.walk()
+        is_plain = not any(op.primitive.effect or op.primitive in _LOOPS for op in ops)
+        return is_plain and self.backend == "native" and self.device is None
 
     @property
     def forward_program(self) -> Program:

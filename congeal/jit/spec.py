@@ -13,6 +13,8 @@ import numpy as np
 from congeal.runtime import dtypes
 from congeal.runtime.tensor import Tensor, wrap
 
+_STANDS_FOR = "_stands_for"  # the attribute of an example tensor that holds its spec
+
 
 class ArgumentError(TypeError, ValueError):
     """The arguments of a call do not fit the function, or its `input_spec`."""
@@ -128,6 +130,7 @@ def with_examples(value: Any, specs: dict[int, InputSpec]) -> Any:
         shape = [1 if size == -1 else size for size in spec.shape]
         tensor = wrap(np.broadcast_to(np.zeros((), spec.dtype), shape))
         specs[id(tensor)], tensor._floats = spec, True
+        vars(tensor)[_STANDS_FOR] = spec
         return tensor
 
     return map_nested(example, value)
@@ -138,7 +141,7 @@ def match_specs(
 ) -> None:
     """Check an argument against its spec, and note each tensor's own spec in `specs`."""
     if isinstance(spec, InputSpec):
-        _match_tensor(spec, specs.get(id(value)) or value, label, sizes)
+        _match_tensor(spec, getattr(value, _STANDS_FOR, value), label, sizes)
         specs.setdefault(id(value), spec)
     elif isinstance(spec, (list, tuple, dict)) and holds_spec(spec):
         if not isinstance(value, dict if isinstance(spec, dict) else (list, tuple)):

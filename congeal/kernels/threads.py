@@ -49,6 +49,15 @@ def set_num_threads(count: int) -> None:
     thread_count.value = operator.index(count)
 
 
+def fork_safe_lock() -> threading.RLock:
+    """A reentrant lock that a fork waits for, so that the child never finds it taken."""
+    lock = threading.RLock()
+    if hasattr(os, "register_at_fork"):
+        reset = lock._at_fork_reinit  # type: ignore[attr-defined]
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=reset)
+    return lock
+
+
 def map_on_threads(
     function: Callable[[_Item], _Result], seconds: Mapping[_Item, float]
 ) -> dict[_Item, _Result]:

@@ -15,9 +15,9 @@ ENTRIES = "congeal_run", "congeal_run_in_place"
 DIVERSIONS = tuple(f"{name}_diverted" for name in ENTRIES)
 
 # The words of an ndarray, which NumPy's binary interface fixes.
-_TYPE = object.__basicsize__ // 8 - 1
-_DATA, _RANK, _SIZES, _DTYPE, _FLAGS = (_TYPE + word for word in (1, 2, 3, 6, 7))
-_ITEMS = tuple.__basicsize__ // 8
+TYPE = object.__basicsize__ // 8 - 1
+_DATA, _RANK, _SIZES, _DTYPE, _FLAGS = (TYPE + word for word in (1, 2, 3, 6, 7))
+ITEMS = tuple.__basicsize__ // 8
 _IS_PLAIN, _IS_WRITEABLE = 0x101, 0x400  # C-contiguous and aligned
 
 _COPIED_BYTES = 2048  # up to here a result is cheaper to copy than to hand over
@@ -101,7 +101,7 @@ def _fits(f: Function) -> None:
     with f.loop(0, table.load("i64", Table.INPUT_COUNT)) as position:
         array = args.load("ptr", position)
         wanted = table.load("ptr", Table.INPUT_TYPES).load("ptr", position)
-        f.leave_unless(array.load("ptr", _TYPE).eq(f.address_of("congeal_ndarray")), odd)
+        f.leave_unless(array.load("ptr", TYPE).eq(f.address_of("congeal_ndarray")), odd)
         rank = array.at(_RANK).load("i32").convert("sext", "i64")
         is_plain = (array.at(_FLAGS).load("i32") & _IS_PLAIN).eq(_IS_PLAIN)
         is_alike = array.load("ptr", _DTYPE).eq(wanted.load("ptr")) & rank.eq(wanted.load("i64", 1))
@@ -208,7 +208,7 @@ def _results(f: Function) -> None:
     with f.loop(0, count) as position:
         kind = table.load("ptr", Table.OUTPUT_TYPES).load("ptr", position)
         with f.when(results.value.ne(0)):
-            over, item = kind.load("i64", 3), results.value.at(position + _ITEMS)
+            over, item = kind.load("i64", 3), results.value.at(position + ITEMS)
             for is_input in f.either((over >= 0) & call.load("i64", Call.IN_PLACE).ne(0)):
                 if is_input:
                     item.store(args.load("ptr", over))
@@ -276,6 +276,6 @@ def _entry(f: Function, in_place: int) -> None:
     plain = f.call("ptr", "event", table, int(Event.ODD_ARGUMENTS), words)  # a tuple that fits
     with f.when(plain.eq(0)):
         f.ret(0)
-    results = f.call("ptr", "run", table, plain.at(_ITEMS), 0)
+    results = f.call("ptr", "run", table, plain.at(ITEMS), 0)
     f.call("void", "Py_DecRef", plain)
     f.ret(results)

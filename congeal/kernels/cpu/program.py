@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import re
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -45,12 +43,6 @@ RENDERERS: dict[type[Kernel], Callable[[Any, KernelFrame], None]] = {
 }
 _TINY = 8192  # a program that touches fewer elements than this keeps the GIL
 
-_lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire,
-    after_in_parent=_lock.release,
-    after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
-)
 _kernels: dict[tuple[Machine, Any], int] = {}
 
 
@@ -63,7 +55,7 @@ def render_kernel(kernel: Kernel, machine: Machine) -> KernelFrame:
 
 def modules_of(program: Program, machine: Machine) -> list[str]:
     """The LLVM IR of the plan, of each distinct kernel by number, and of what they share."""
-    with _lock:
+    with linker.lock:
         driver = Driver(lower_program(program, machine))
         frames = [render_kernel(kernel, machine) for _, kernel in driver.kernels.values()]
         shared = {name: source for frame in frames for name, source in frame.shared.items()}
@@ -102,7 +94,7 @@ def compile_for_cpu(
 
 def plan_for_cpu(program: Program, machine: Machine | None = None) -> Plan:
     """The plan that `compile_for_cpu` would run."""
-    with _lock:
+    with linker.lock:
         return lower_program(program, machine or current_machine())
 
 
@@ -110,7 +102,7 @@ def compile_plan(
     plan: Plan, machine: Machine | None = None, diversions: Sequence[Callable[..., Any]] = ()
 ) -> list[Callable[..., tuple[np.ndarray, ...]]]:
     """The two builtins. During a profile they call their `diversions`, if they have any."""
-    with _lock:
+    with linker.lock:
         machine, driver = machine or current_machine(), Driver(plan)
         repeats = any(isinstance(step, (While, Call)) for step in every_step(plan.steps))
         main, shared = _load(driver, machine, effort=int(repeats)), support()

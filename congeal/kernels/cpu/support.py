@@ -20,12 +20,14 @@ from congeal.kernels.cpu.machine import Machine, current_machine
 from congeal.kernels.cpu.pool import forget_workers, write_pool
 
 _NUMPY_FUNCTIONS = {"congeal_new_array": 94, "congeal_set_base": 282}  # places in its C interface
-_METH_FASTCALL = 0x80
+METH_FASTCALL, METH_KEYWORDS = 0x80, 0x2
 _SHARED = "allocate release release_all share reserve parallel after_fork host poll discard_caches"
 _EXPORTS = [*ENTRIES, *DIVERSIONS, *(f"congeal_{name}" for name in _SHARED.split())]
 
 
-class _MethodDefinition(ctypes.Structure):
+class MethodDefinition(ctypes.Structure):
+    """CPython's `PyMethodDef`."""
+
     _fields_ = (
         ("name", ctypes.c_char_p),
         ("function", ctypes.c_void_p),
@@ -49,6 +51,13 @@ def support_source(machine: Machine) -> Source:
 
 def _python_function(name: str, result: Any, *params: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *params)((name, ctypes.pythonapi))
+
+
+def new_builtin(definition: MethodDefinition, owner: object) -> Any:
+    """A function whose machine code gets `owner` as its `self`. The definition must outlive it."""
+    pointer, instance = ctypes.c_void_p, ctypes.py_object
+    make = _python_function("PyCFunction_NewEx", instance, pointer, instance, pointer)
+    return make(ctypes.addressof(definition), owner, None)
 
 
 class Support:
@@ -75,11 +84,8 @@ class Support:
         self.discard_caches = function(None, pointer)(found["congeal_discard_caches"])
         self._found = found
         self._methods, self._fixed_methods = (
-            [_MethodDefinition(n.encode(), found[n], _METH_FASTCALL) for n in ENTRIES]
+            [MethodDefinition(n.encode(), found[n], METH_FASTCALL) for n in ENTRIES]
             for _ in range(2)
-        )
-        self._new_builtin = _python_function(
-            "PyCFunction_NewEx", instance, pointer, instance, pointer
         )
         linker.keep_for_good((self, threads.thread_count))
 
@@ -93,7 +99,7 @@ class Support:
     ) -> list[Callable[..., tuple[np.ndarray, ...]]]:
         """The entries as Python functions, which keep `table` alive."""
         methods = self._methods if can_divert else self._fixed_methods
-        return [self._new_builtin(ctypes.addressof(m), table, None) for m in methods]
+        return [new_builtin(method, table) for method in methods]
 
 
 support = functools.cache(Support)
