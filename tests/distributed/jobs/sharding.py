@@ -20,7 +20,7 @@ from tests.distributed.jobs.training import (
     step,
 )
 
-DEPTH, WIDTH = 12, 160
+DEPTH, WIDTH = 12, 320
 
 
 class Deep(nn.Sequential):
@@ -34,6 +34,7 @@ class Deep(nn.Sequential):
 def check_memory(_):
     """Everything that Python and NumPy allocate counts."""
     x, whole = cg.ones([1, WIDTH]), DEPTH * (WIDTH + 1) * WIDTH * 4
+    step(*sharded("p_g_os")(net := nn.Linear(WIDTH, 1), optimizer_for(net)), x)  # for its imports
     tracemalloc.start()
     try:
         model, optimizer = sharded("p_g_os")(net := Deep(), optimizer_for(net))
