@@ -42,6 +42,7 @@ RENDERERS: dict[type[Kernel], Callable[[Any, KernelFrame], None]] = {
     Random: render_random,
 }
 _TINY = 8192  # a program that touches fewer elements than this keeps the GIL
+_LONGEST_OPTIMISED = 1 << 19  # characters; on a longer plan LLVM's passes take quadratic time
 
 _kernels: dict[tuple[Machine, Any], int] = {}
 
@@ -150,7 +151,8 @@ def _load(driver: Driver, machine: Machine, effort: int) -> int:
     frames = {key: render_kernel(kernel, machine) for key, (_, kernel) in new}
     kernels = {key: Source(str(frame.module), 2) for key, frame in frames.items()}
     shared = {name: Source(x, 2) for frame in frames.values() for name, x in frame.shared.items()}
-    main = Source(str(driver.module), effort)
+    text = str(driver.module)
+    main = Source(text, effort if len(text) < _LONGEST_OPTIMISED else 0)
     # The code that all programs share is for this very CPU, whatever the kernels are for.
     common = [support_source(machine)] if machine == current_machine() else []
     linker.get_ready([*common, *shared.values(), *kernels.values(), main], machine)
