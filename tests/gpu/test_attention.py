@@ -18,9 +18,13 @@ F = cg.nn.functional
 pytestmark = pytest.mark.usefixtures("device")
 
 
-def is_fused(program):
+def kinds_of_kernel(program):
     steps = every_step(Translation(optimize(program)).plan.steps)
-    kinds = {type(step.kernel) for step in steps if isinstance(step, Launch)}
+    return {type(step.kernel) for step in steps if isinstance(step, Launch)}
+
+
+def is_fused(program):
+    kinds = kinds_of_kernel(program)
     return Attention in kinds and Gemm not in kinds
 
 
@@ -158,3 +162,21 @@ def test_a_long_cache_is_cut_into_pieces(counts):
     mask = np.arange(777) % 96 >= 40  # all the keys of the first piece are hidden
     compare(trace(F.scaled_dot_product_attention, q, k, v, mask), (q, k, v, mask))
     assert (counts["kernel"], counts["block"]) == (2, 4)
+
+
+def test_decoding_with_a_growing_cache():
+    cg.seed(0)
+    layer = cg.nn.MultiHeadAttention(12, 2).eval()
+
+    @cg.no_grad()
+    def decode(x, steps):
+        cache = layer.gen_cache(x)
+        for _ in range(steps):
+            x, cache = layer(x, cache=cache)
+        return x
+
+    x, steps = cg.rand([2, 1, 12]), cg.to_tensor(6)
+    expected, compiled = decode(x, steps), cg.jit.to_static(decode)
+    layer.to("gpu")
+    np.testing.assert_allclose(compiled(x.cuda(), steps).numpy(), expected.numpy(), atol=1e-6)
+    assert Attention in kinds_of_kernel(compiled.main_program)

@@ -153,7 +153,8 @@ const i64 query = first_query + mine + i;
         if blocks := heads * -(-queries // per_block):
             work.queue(function, (blocks,), (threads,), given)
 
-    return Rendered(writer.text(threads), launch, (product(kernel.batch), kernel.queries))
+    text = writer.text(threads, resident=4)
+    return Rendered(text, launch, (product(kernel.batch), kernel.queries))
 
 
 def _one_query(kernel: Attention, writer: Writer) -> Rendered:
@@ -240,5 +241,5 @@ if (stage == 0 && pieces > 1) {{
             work.queue(function, (heads, height), (THREADS,), arguments)
         work.release(partials)
 
-    text = writer.text(THREADS, "i64 stage", "i64 pieces", "float* partials")
+    text = writer.text(THREADS, "i64 stage", "i64 pieces", "float* partials", resident=2)
     return Rendered(text, launch, (product(kernel.batch), kernel.keys))

@@ -59,7 +59,7 @@ def _element(x: Lazy, number: Expr) -> Expr:
     exists = ex.apply("not_equal", number, _NOWHERE)
 
     def guarded(part: Expr) -> Expr:
-        return ex.load(part.attr, *part.args[:2], exists) if part.op == "load" else part
+        return ex.load(part.attr, part.args[0], guard=exists) if part.op == "load" else part
 
     (expr,) = ex.rewrite([x.expr], guarded)
     return element_at(expr, unravelled(number, x.shape))

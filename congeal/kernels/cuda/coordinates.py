@@ -37,6 +37,9 @@ def element_at(expr: Expr, coordinates: Sequence[Expr]) -> Expr:
     """`expr` at the given position along each of its axes."""
 
     def moved(part: Expr) -> Expr:
-        return combined(*part.attr, coordinates) if part.op == "index" and part.axes else part
+        if part.op != "index" or not part.axes:
+            return part
+        offset, strides = part.attr
+        return combined(offset, strides, coordinates)
 
     return ex.rewrite([expr], moved)[0]

@@ -55,7 +55,7 @@ def raise_deferred(checks: Checks, work: Workspace, status: np.ndarray) -> None:
     values = {cell: word.view(cell.dtype)[0] for cell, word in words}
     step, arguments, sizes = checks.deferred[values[checks.failed] - 1]
     pairs = zip(step.arguments, arguments, strict=True)
-    arrays = [np.full(x.shape, values[cell]) for x, cell in pairs]  # type: ignore[type-var]
+    arrays = [np.full(x.shape, values[cell]) for x, cell in pairs]
     perform(work, step, {symbol: int(values[cell]) for symbol, cell in sizes.items()}, arrays)
 
 

@@ -117,10 +117,12 @@ class Writer:
         if self.failed:
             self.line(f"if (*{self.names[self.failed]}) return;")
 
-    def text(self, threads: int, *more_parameters: str) -> str:
-        """The whole kernel."""
+    def text(self, threads: int, *more_parameters: str, resident: int = 0) -> str:
+        """The whole kernel. Unless told how many blocks should be `resident` on a multiprocessor,
+        the assembler may spill registers to make room for one more."""
+        bounds = f"{threads}, {resident}" if resident else threads
         parameters = ", ".join([*self._parameters, *more_parameters])
-        head = f'extern "C" __global__ void __launch_bounds__({threads}) {NAME}({parameters}) {{'
+        head = f'extern "C" __global__ void __launch_bounds__({bounds}) {NAME}({parameters}) {{'
         return "\n".join([head, *self._lines, "}\n"])
 
     def line(self, text: str) -> None:

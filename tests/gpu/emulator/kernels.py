@@ -14,7 +14,7 @@ from types import SimpleNamespace
 from tests.gpu.emulator.streams import counts, submit
 
 HERE = Path(__file__).parent
-KERNEL = re.compile(r"__launch_bounds__\((\d+)\) (\w+)\((.*?)\) \{\n(.*?)^\}", re.M | re.S)
+KERNEL = re.compile(r"__launch_bounds__\((\d+).*?\) (\w+)\((.*?)\) \{\n(.*?)^\}", re.M | re.S)
 
 _folder = functools.cache(tempfile.TemporaryDirectory)
 _serials = itertools.count()
