@@ -49,7 +49,7 @@ def host_call(
         returned = function(*map(np.asarray, values))
         return [returned] if results else []
 
-    vars(run).update(only_reads=only_reads, function=function)
+    vars(run).update(only_reads=only_reads, function=function, communicates=True)
     values = map(tracer.value_of, inputs)
     made = tracer.emit(prims.host_call, *values, function=run, label=label, results=results)
     return list(map(wrap, made))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import gc
 import os
 import signal
 import sys
@@ -40,27 +39,21 @@ def end_job_on_failure(everyone: Any) -> None:
 
 
 def _on_failing_exit(action: Callable[[BaseException, int], None]) -> None:
-    """Call `action` with a SystemExit that nothing has caught and its status, unless that is 0.
+    """Call `action` for a `sys.exit` that nothing has caught, with its status unless that is 0.
 
-    Python has no hook for this: `atexit` does not learn the status, and a wrapper of `sys.exit`
-    misses `raise SystemExit`. But the interpreter reads `code` from outside every frame, which
-    nothing else does, so that attribute is watched.
+    `atexit` does not learn the status. But the interpreter reads `code` from outside every frame,
+    which nothing else does.
     """
-    stored = vars(SystemExit)["code"]
 
-    def read(error: SystemExit) -> Any:
-        code = stored.__get__(error)
-        status = 0 if code is None else code % 256 if isinstance(code, int) else 1
-        if status and sys._getframe().f_back is None:
-            action(error, status)
-        return code
+    class RankExit(SystemExit):
+        def __getattribute__(self, name: str) -> Any:
+            value = super().__getattribute__(name)
+            is_final = name == "code" and value is not None and sys._getframe().f_back is None
+            if is_final and (status := value % 256 if isinstance(value, int) else 1):
+                action(SystemExit(value).with_traceback(self.__traceback__), status)
+            return value
 
-    (attributes,) = gc.get_referents(vars(SystemExit))
-    attributes["code"] = property(read, stored.__set__, stored.__delete__)
-    ctypes.pythonapi.PyType_Modified(ctypes.py_object(SystemExit))
-    if sys.version_info < (3, 12):  # its own `sys.exit` passes the status on without an object
-        sys.exit = _exit
+    def exit(status: Any = None, /) -> NoReturn:
+        raise RankExit(status)
 
-
-def _exit(*status: Any) -> NoReturn:
-    raise SystemExit(*status)
+    sys.exit = exit

@@ -8,7 +8,7 @@ from itertools import accumulate
 import numpy as np
 
 from congeal.distributed import calls
-from congeal.nn.functional.arguments import narrow
+from congeal.ops.layout import part
 from congeal.runtime import prims
 from congeal.runtime.memory import aligned_copy
 from congeal.runtime.state import grad_mode, state
@@ -43,7 +43,7 @@ class Fused:
 
     def part_of(self, alike: Tensor, parameter: Tensor) -> Tensor:
         """The same part of any tensor whose last axis is laid out as the storage is."""
-        return narrow(alike, alike.ndim - 1, *self.spans[parameter])
+        return part(alike, alike.ndim - 1, *self.spans[parameter])
 
     def update(self, parts: Mapping[Tensor, Tensor]) -> None:
         """Replace some parts, in one write."""

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from congeal.distributed import buckets, calls
+from congeal.distributed import buckets
 from congeal.distributed.groups import Group, members_of
 from congeal.distributed.process_group import ProcessGroup
 from congeal.distributed.reducer import Reducer
 from congeal.nn import Layer
 from congeal.nn.watching import refuse_in_trace
+from congeal.runtime.gradients import set_grad, stored_grad
 from congeal.runtime.modes import in_static_mode
+from congeal.runtime.reverse.sums import Gradient
 from congeal.runtime.state import grad_mode
-from congeal.runtime.tensor import Tensor
+from congeal.runtime.tensor import Tensor, wrap
 
 
 class Replica(Layer):
@@ -90,14 +93,23 @@ class DataParallel(Replica):
         self._reducer = Reducer(layers.parameters(), members, limit)
 
 
+@functools.cache
+def _static_reducer() -> Reducer:
+    return Reducer((), members_of(None, "with_data_parallel"), buckets.USUAL_BYTES)
+
+
 def start_alike(weights: Sequence[Tensor]) -> None:
     """Give every rank the first one's weights."""
-    buckets.broadcast_from_first(
-        members_of(None, "with_data_parallel"), weights, buckets.USUAL_BYTES
-    )
+    buckets.broadcast_from_first(_static_reducer().members, weights, buckets.USUAL_BYTES)
 
 
-def averaged(gradient: Tensor) -> Tensor:
-    """The mean of one gradient over all ranks."""
-    members = members_of(None, "with_data_parallel")
-    return gradient if members.size == 1 else calls.reduced(members, gradient, "avg").run()
+def averaged(found: Sequence[Gradient]) -> list[Gradient]:
+    """The means over all ranks of the gradients of a static program's parameters."""
+    reducer = _static_reducer()
+    if reducer.members.size == 1:
+        return list(found)
+    holders = [wrap(gradient.tensor._data) for gradient in found]
+    for holder, (tensor, present, _) in zip(holders, found, strict=True):
+        set_grad(holder, tensor, present)
+    reducer.record(buckets.in_buckets(holders[::-1], buckets.USUAL_BYTES))
+    return [Gradient(*stored_grad(holder)) for holder in holders]  # type: ignore[arg-type]

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from congeal.distributed import buckets, calls
 from congeal.distributed.process_group import Pending, ProcessGroup
-from congeal.distributed.scheduling import hoist_last_call
 from congeal.runtime import dtypes, gradients, prims, views
 from congeal.runtime.hooks import Listener
+from congeal.runtime.scheduling import hoist_last_call
 from congeal.runtime.state import Watched, active_tracer, state
 from congeal.runtime.tensor import Tensor, wrap
 
@@ -40,6 +40,10 @@ class Reducer(Listener, Watched):
             progress = self.progress
             progress.waiting, progress.expected = self._due(), set(map(id, leaves))
 
+    def in_batches(self, leaves: list[Tensor]) -> list[list[Tensor]]:
+        reached = set(leaves)
+        return [[x for x in bucket if x in reached] for bucket in self.progress.waiting]
+
     def arrived(self, leaf: Tensor) -> None:
         if (expected := self.progress.expected) is not None:
             expected.discard(id(leaf))
@@ -47,7 +51,7 @@ class Reducer(Listener, Watched):
 
     def end(self) -> None:
         if state.tracer is not None:
-            self._record()
+            self.record(self._due())
             return
         if self.progress.expected is None:  # a pass inside this one has settled its early buckets
             self.begin(())
@@ -81,9 +85,9 @@ class Reducer(Listener, Watched):
             bucket, pending = begun.pop(0)
             yield bucket, wrap(pending.result())
 
-    def _record(self) -> None:
+    def record(self, due: list[Bucket]) -> None:
         """A trace has recorded its whole pass by now, so each beginning is moved back into it."""
-        due, ends = self._due(), []
+        ends = []
         for bucket in due[:-1]:
             ends.append((bucket, self._labelled_call(bucket).record_beginning()))
             hoist_last_call(active_tracer().blocks[-1])

@@ -12,8 +12,8 @@ from congeal.distributed.fused import ALIGNMENT, Fused, align
 from congeal.distributed.placeholders import nans_like
 from congeal.distributed.process_group import ProcessGroup
 from congeal.nn import Layer
-from congeal.nn.functional.arguments import narrow
 from congeal.nn.layers.normalization import _BatchNorm
+from congeal.ops.layout import part
 from congeal.runtime import dtypes, gradients, prims, views
 from congeal.runtime.placement import beside
 from congeal.runtime.state import grad_mode
@@ -58,7 +58,7 @@ class Unit:
         rows = calls.gathered(self.members, fused.storage).run() if rows is None else rows
         lines = {x: buckets.flat(fused.part_of(rows, x)) for x in fused.spans}
         return {
-            x: prims.reshape(narrow(line, 0, 0, math.prod(self.shapes[x])), shape=self.shapes[x])
+            x: prims.reshape(part(line, 0, 0, math.prod(self.shapes[x])), shape=self.shapes[x])
             for x, line in lines.items()
         }
 

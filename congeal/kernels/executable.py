@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 import os
-from collections.abc import Callable, Iterator, Set
-from contextlib import contextmanager
+from collections.abc import Callable, Set
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,6 +13,7 @@ import numpy as np
 from congeal.runtime import gpu
 from congeal.runtime.interpreter import interpret
 from congeal.runtime.ir import Program
+from congeal.runtime.memory import without_collections
 from congeal.runtime.placement import array_on, dispatch_by_device, on_host
 from congeal.runtime.places import CUDAPlace, Place
 
@@ -38,19 +37,7 @@ class Executable(NamedTuple):
     run_in_place: Run
 
 
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """Compiling makes many objects and little garbage, so looking for it only takes time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collections()
+@without_collections()
 def compile_program(
     program: Program, backend: str = "native", device: Place | None = None
 ) -> Executable:
@@ -81,7 +68,7 @@ def compile_program(
     return Executable(*compile_for_cpu(optimize(program)))
 
 
-@_without_collections()
+@without_collections()
 def compile_packed(program: Program, packable: Set[int]) -> tuple[Executable, dict[int, Packing]]:
     """Compile for the CPU. The result takes some of the `packable` inputs packed, and says how."""
     from congeal.kernels.cpu.program import compile_for_cpu, plan_for_cpu

@@ -111,13 +111,13 @@ def run_backward(
     """Add the gradient of the outputs to the `grad` of each leaf that they depend on."""
     listeners: dict[Listener, list[Tensor]] = {}
 
-    def begin(leaves: list[Tensor]) -> list[Tensor]:
+    def begin(leaves: list[Tensor]) -> list[list[Tensor]]:
         for leaf in leaves:
             for listener in leaf._hooks.listeners() if leaf._hooks else ():
                 listeners.setdefault(listener, []).append(leaf)
         for listener, reached in listeners.items():
             listener.begin(reached)
-        return [leaf for reached in listeners.values() for leaf in reached]
+        return [batch for each, reached in listeners.items() for batch in each.in_batches(reached)]
 
     def take(leaf: Tensor, grad: Tensor | None) -> None:
         if grad is not None:

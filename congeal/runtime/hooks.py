@@ -75,6 +75,10 @@ class Listener:
     def begin(self, leaves: Sequence[Tensor]) -> None:
         """A pass begins, which can reach only these of the leaves."""
 
+    def in_batches(self, leaves: list[Tensor]) -> list[list[Tensor]]:
+        """Those of `begin` whose arrival matters, in lists of which it needs all to act."""
+        return [leaves]
+
     def arrived(self, leaf: Tensor) -> None:
         """The `grad` of a leaf is final, and the pass goes on. A trace does not tell this."""
 

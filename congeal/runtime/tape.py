@@ -7,6 +7,7 @@ moment that its last tensor is.
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -68,11 +69,22 @@ def changed_in_place(reader: str, tensor_type: TensorType) -> RuntimeError:
     )
 
 
+class WantedEarly(list["Edge | None"]):
+    """A node's edges, with `batches` of the positions of leaves that only this node reaches.
+
+    Its `backward` may give their gradients to `take` while it runs, and then returns None for them.
+    """
+
+    batches: tuple[tuple[int, ...], ...]
+    take: Callable[[Any, Tensor | None], None]
+
+
 class Node:
     """A recorded operation. Subclasses say how gradients pass through it; here none does."""
 
     hooks: dict[int, Hooks] | None = None  # by output
     output_count = 1
+    hands_over = False  # whether `backward` makes use of a `WantedEarly`
 
     def __init__(self, inputs: Sequence[Tensor], output_count: int = 1) -> None:
         self.edges = [edge_of(x) for x in inputs]
@@ -202,29 +214,38 @@ def propagate(
     outputs: Sequence[Tensor],
     grads: Sequence[Tensor],
     retain_graph: bool,
-    choose_early: Callable[[list[Tensor]], list[Tensor]],
+    choose_early: Callable[[list[Tensor]], list[list[Tensor]]],
     take_early: Callable[[Tensor, Tensor | None], None],
 ) -> dict[Tensor, Tensor]:
     """The gradient of each leaf that the outputs depend on.
 
-    Those of the leaves that `choose_early` picks go to `take_early` as soon as they are complete.
+    Those of the leaves in the batches of `choose_early` go to `take_early` once they are complete.
     """
     roots = [edge_of(output) for output in outputs]
     nodes, leaves = _behind(roots)
     sums: dict[tuple[int, int], Tensor] = {}
 
-    def handing_over(early: list[Tensor]) -> Iterator[tuple[Node, Sequence[Edge | None]]]:
+    def wanted_early(node: Node, batches: list[list[Tensor]]) -> WantedEarly:
+        places = {id(e[0]): at for at, e in enumerate(node.edges) if e and uses[id(e[0])] == 1}
+        found = [tuple(places[id(x)] for x in batch if id(x) in places) for batch in batches]
+        wanted = WantedEarly(node.edges)
+        wanted.batches, wanted.take = tuple(filter(None, found))[:-1], take_early
+        return wanted
+
+    def handing_over(early: list[list[Tensor]]) -> Iterator[tuple[Node, Sequence[Edge | None]]]:
         last_user = {id(edge[0]): node for node in nodes for edge in node.edges if edge}
         completed: dict[Node | None, list[Tensor]] = {}
-        for leaf in early:
+        for leaf in itertools.chain(*early):
             completed.setdefault(last_user.get(id(leaf)), []).append(leaf)
         for node in nodes:
-            yield node, node.edges
+            yield node, wanted_early(node, early) if node.hands_over else node.edges
             for leaf in completed.get(node, ()):
                 take_early(leaf, sums.pop((id(leaf), 0), None))
 
     with grad_mode(False):
-        early = choose_early(leaves)
+        if early := choose_early(leaves):
+            edges = itertools.chain(roots, *(node.edges for node in nodes))
+            uses = Counter(id(edge[0]) for edge in edges if edge)
         steps = handing_over(early) if early else [(node, node.edges) for node in nodes]
         _walk(sums, roots, grads, steps, retain_graph)
     return {leaf: sums[id(leaf), 0] for leaf in leaves if (id(leaf), 0) in sums}

@@ -95,10 +95,12 @@ def _backward(
         for parameter, gradient in zip(parameters, results, strict=True):
             if gradient is not None:
                 hooks = parameter._local()._hooks or parameter._hooks
+                present = None if gradient.present is None else views.clone(gradient.present)
                 tensor = views.clone(hooks.run(gradient.tensor) if hooks else gradient.tensor)
-                builder.family.gradients.add(tensor._data.name)
+                flag = None if present is None else present._data.name
+                builder.family.gradients[tensor._data.name] = flag
                 _name_gradient(builder, parameter, tensor)
-                found[parameter] = gradient._replace(tensor=tensor)
+                found[parameter] = gradient._replace(tensor=tensor, present=present)
     return found
 
 

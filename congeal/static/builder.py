@@ -47,7 +47,8 @@ class Family:
 
     numbers: Iterator[int] = field(default_factory=itertools.count)
     training_only: set[str] = field(default_factory=set)  # what a clone for test leaves out
-    gradients: set[str] = field(default_factory=set)  # those of parameters
+    # Those of parameters, each with its flag if only the run knows whether it is there.
+    gradients: dict[str | None, str | None] = field(default_factory=dict)
     adopted: dict[Value, str] = field(default_factory=dict)  # of the traced function it came from
 
 

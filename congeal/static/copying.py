@@ -10,12 +10,13 @@ from congeal.runtime import ir
 from congeal.runtime.ir import Block, Op, TensorType, Value
 from congeal.runtime.pruning import prune
 from congeal.runtime.replay import Replay
+from congeal.runtime.reverse.sums import Gradient
 from congeal.runtime.sizes import fresh_size
 from congeal.runtime.tensor import Tensor, wrap
 from congeal.runtime.tracer import Tracer
 from congeal.static.builder import Builder, Source, train_or_test
 
-Combine = Callable[[Tensor], Tensor]
+Combine = Callable[[Sequence[Gradient]], Sequence[Gradient]]
 
 
 class _Copier(Replay):
@@ -127,20 +128,45 @@ def adopt(program: ir.Program) -> Builder:
 
 
 class _Freezer(_Copier):
-    def __init__(self, tracer: Tracer, gradients: set[str], combine: Combine | None) -> None:
+    def __init__(self, tracer: Tracer, gradients: dict[Any, Any], combine: Combine | None) -> None:
         super().__init__(tracer)
         self.gradients, self.combine = gradients, combine
 
     def op(self, op: Op) -> Sequence[Value]:
         if op.primitive is train_or_test:
             return [self.value(op.inputs[0])]
-        copies = super().op(op)
-        if self.combine is None:
-            return copies
-        return [
-            self.combine(wrap(copy))._data if value.name in self.gradients else copy
-            for value, copy in zip(op.outputs, copies, strict=True)
+        return super().op(op)
+
+    def schedule(self, block: Block) -> Iterator[Op]:
+        """Gradients are combined all at once, when something first reads one."""
+        named = {value.name: value for op in block.ops for value in op.outputs if value.name}
+        waiting: dict[Value, Value | None] = {}  # each with its flag
+        for op in block.ops:
+            if waiting and not {*waiting, *waiting.values()}.isdisjoint(op.dependencies()):
+                self._combine(waiting)
+            yield op
+            for value in op.outputs if self.combine else ():
+                if value.name in self.gradients:
+                    waiting[value] = named.get(self.gradients[value.name])
+        self._combine(waiting)
+
+    def _combine(self, waiting: dict[Value, Value | None]) -> None:
+        given = [
+            Gradient(wrap(self.value(value)), None if flag is None else wrap(self.value(flag)))
+            for value, flag in waiting.items()
         ]
+        found = self.combine(given) if given and self.combine else ()
+        for (value, flag), (tensor, present, _) in zip(waiting.items(), found, strict=True):
+            self.values[value] = tensor._data
+            if flag is not None and present is not None:
+                self.values[flag] = present._data
+        waiting.clear()
+
+
+def _communicates(op: Op) -> bool:
+    """Whether other processes wait for `op`, so that it must run whatever is fetched."""
+    inner = (each for region in op.regions for each in region.walk())
+    return any(hasattr(each.attrs.get("function"), "communicates") for each in (op, *inner))
 
 
 class Frozen(NamedTuple):
@@ -177,7 +203,9 @@ def freeze(
     if not with_updates:  # but for those of what the results read, such as the random key
         needed = set(pruned([*results])[1])
         updates = {value: last for value, last in updates.items() if value in needed}
-    program, kept = pruned([*results, *updates.values(), *updates, *first_inputs])
+    collectives = filter(_communicates, builder.root.ops if with_updates else ())
+    sent = [value for op in collectives for value in op.dependencies()]
+    program, kept = pruned([*results, *updates.values(), *updates, *first_inputs, *sent])
     del program.body.results[len(results) + len(updates) :]
     program.updates = {len(results) + at: kept.index(value) for at, value in enumerate(updates)}
     program.steady = frozenset(

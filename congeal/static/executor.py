@@ -17,6 +17,7 @@ from congeal.runtime import gpu, ir
 from congeal.runtime.ir import ALL_ON, Switches, Value
 from congeal.runtime.placement import on_host
 from congeal.runtime.places import Place, as_place
+from congeal.runtime.reverse.sums import Gradient
 from congeal.runtime.state import untraced
 from congeal.runtime.tensor import Tensor, wrap
 from congeal.static.builder import Builder
@@ -47,11 +48,11 @@ def as_program(given: Any) -> Program:
     return default_main_program()
 
 
-def average_over_processes(gradient: Tensor) -> Tensor:
-    """The mean of a parameter's gradient over the processes."""
+def average_over_processes(gradients: Sequence[Gradient]) -> list[Gradient]:
+    """The means of the parameters' gradients over the processes."""
     from congeal.distributed.parallel import averaged
 
-    return averaged(gradient)
+    return averaged(gradients)
 
 
 class CompiledProgram:

@@ -124,6 +124,10 @@ def test_minimize_refuses_a_loss_that_it_cannot_lower():
         cg.optimizer.SGD(0.1).minimize(static.data("x", [1]).sum())
 
 
+def quartered(gradients):
+    return [gradient._replace(tensor=gradient.tensor / 4) for gradient in gradients]
+
+
 def test_data_parallel_passes_each_gradient_through_the_average(executor, monkeypatch):
     loss = nn.Linear(3, 1)(static.data("x", [None, 3])).sum()
     cg.optimizer.SGD(1.0).minimize(loss)
@@ -131,7 +135,7 @@ def test_data_parallel_passes_each_gradient_through_the_average(executor, monkey
     compiled = static.CompiledProgram(static.default_main_program())
     executor.run(compiled.with_data_parallel(loss.name), {"x": X})
     assert weight("linear_0.b_0") == -2
-    monkeypatch.setattr(executors, "average_over_processes", lambda gradient: gradient / 4)
+    monkeypatch.setattr(executors, "average_over_processes", quartered)
     executor.run(compiled.with_data_parallel(loss.name), {"x": X})
     assert weight("linear_0.b_0") == -2.5
     with pytest.raises(ValueError, match="the loss `cost` is not a variable"):

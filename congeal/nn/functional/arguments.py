@@ -13,8 +13,6 @@ from congeal.ops.reductions import reduce
 from congeal.runtime import dtypes, prims
 from congeal.runtime.creation import as_tensor, scalar
 from congeal.runtime.numbers import number_from, require
-from congeal.runtime.prims.rules import replace_at
-from congeal.runtime.sizes import Size
 from congeal.runtime.tensor import Tensor
 
 CHANNELS_FIRST = {2: "NC", 3: "NCL", 4: "NCHW", 5: "NCDHW"}
@@ -68,12 +66,6 @@ def along(operation: str, vector: Tensor, x: Tensor, axis: int) -> Tensor:
     vector = prims.fit(vector, (x.sizes[axis],), operation)
     trailing = x.ndim - axis - 1
     return prims.reshape(vector, shape=vector.sizes + (1,) * trailing) if trailing else vector
-
-
-def narrow(x: Tensor, axis: int, start: Size, size: Size) -> Tensor:
-    """`size` consecutive places on one axis."""
-    starts, sizes = replace_at((0,) * x.ndim, axis, start), replace_at(x.sizes, axis, size)
-    return prims.slice(x, starts=starts, sizes=sizes, steps=(1,) * x.ndim)
 
 
 def as_column(x: Tensor) -> Tensor:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ from congeal.runtime import dtypes, gpu, prims, tape
 from congeal.runtime.creation import stack
 from congeal.runtime.errors import StagingError
 from congeal.runtime.ir import Block, Program, Value
+from congeal.runtime.memory import without_collections
 from congeal.runtime.pruning import prune
 from congeal.runtime.replay import rebuild
 from congeal.runtime.reverse.custom import without_custom_gradients
@@ -23,12 +25,17 @@ from congeal.runtime.reverse.recompute import data_read, editing, host_results, 
 from congeal.runtime.reverse.residuals import choose_residuals, extract_backward
 from congeal.runtime.reverse.sums import Gradient, values_of
 from congeal.runtime.reverse.sweep import Sweep
+from congeal.runtime.scheduling import hoist_last_call
 from congeal.runtime.state import state
 from congeal.runtime.tensor import Tensor, wrap
 
 Run: TypeAlias = Callable[..., tuple[np.ndarray, ...]]
 # For each wanted input: None if it gets no gradient, else whether a flag follows the gradient.
 Layout: TypeAlias = list[bool | None]
+# Wanted inputs, by position, whose gradients a backward hands over together while it runs.
+Batches: TypeAlias = tuple[tuple[int, ...], ...]
+
+_receiver: ContextVar[Any] = ContextVar("receiver")  # the `wanted` of the running backward
 
 
 class DifferentiableProgram:
@@ -41,6 +48,7 @@ class DifferentiableProgram:
             written later.
     """
 
+    @without_collections()
     def __init__(
         self,
         program: Program,
@@ -53,7 +61,7 @@ class DifferentiableProgram:
         self._body = body = rebuild(program).body  # a copy, because sweeps add to its loops
         self._outputs = list(body.results)
         self._records: dict[Any, Any] = {}
-        self._backwards: dict[tuple[tuple[bool, ...], bool], _Backward] = {}
+        self._backwards: dict[tuple[tuple[bool, ...], bool, Batches], _Backward] = {}
         self._lock = threading.RLock()
 
         needed: set[Value] = set()
@@ -92,15 +100,19 @@ class DifferentiableProgram:
             node.attach(outputs[position], index)
         return outputs
 
-    def _backward(self, given: tuple[bool, ...], differentiable: bool) -> _Backward:
+    def _backward(
+        self, given: tuple[bool, ...], differentiable: bool, early: Batches = ()
+    ) -> _Backward:
         """The backward for the outputs that got a gradient; the others play no part in it."""
-        key = given, differentiable
+        key = given, differentiable, early
         with self._lock:
             if key not in self._backwards:
-                self._backwards[key] = self._build_backward(given, differentiable)
+                self._backwards[key] = self._build_backward(*key)
             return self._backwards[key]
 
-    def _sweep(self, given: tuple[bool, ...], differentiable: bool) -> tuple[Block, Layout]:
+    def _sweep(
+        self, given: tuple[bool, ...], differentiable: bool, early: Batches = ()
+    ) -> tuple[Block, Layout]:
         body = self._body
         roots = [self._outputs[i] for i, on in zip(self.tracked_outputs, given, strict=True) if on]
         sources = [body.params[position] for position in self.wanted_inputs]
@@ -112,14 +124,28 @@ class DifferentiableProgram:
             sweep.run(list(body.ops))
             found = map(sweep.sums.get, sources)
             layout = [None if g is None else g.present is not None for g in found]
+            for batch in early:
+                flagged, values = {at: layout[at] for at in batch}, []
+                for at, has_flag in flagged.items():
+                    if has_flag is not None:
+                        values += values_of(sweep.sums.total(sources[at]), has_flag)
+                    layout[at] = None
+                function = partial(_hand_over, flagged)
+                tracer.emit(
+                    prims.host_call, *values, function=function, label="gradients", results=()
+                )
+                hoist_last_call(block)
             for source, has_flag in zip(sources, layout, strict=True):
                 if has_flag is not None:
                     block.results += values_of(sweep.sums.total(source), has_flag)
         trim(block)
         return block, layout
 
-    def _build_backward(self, given: tuple[bool, ...], differentiable: bool) -> _Backward:
-        block, layout = self._sweep(given, differentiable)
+    @without_collections()
+    def _build_backward(
+        self, given: tuple[bool, ...], differentiable: bool, early: Batches
+    ) -> _Backward:
+        block, layout = self._sweep(given, differentiable, early)
         body, available = self._body, dict(self._places)
         if differentiable:  # a residual has lost its ties to the inputs, so it is computed again
             unrepeatable = [value for value in host_results(body) if value in available]
@@ -138,6 +164,19 @@ class DifferentiableProgram:
         )
 
 
+def _unpacked(layout: Iterable[bool | None], results: Iterator[Tensor]) -> Iterator[Tensor | None]:
+    for has_flag in layout:
+        grad = None if has_flag is None else next(results)
+        yield None if has_flag and not next(results)._data else grad
+
+
+def _hand_over(layout: dict[int, bool | None], *arrays: Any) -> list[Any]:
+    wanted = _receiver.get()
+    for at, grad in zip(layout, _unpacked(layout.values(), map(wrap, arrays)), strict=True):
+        wanted.take(wanted[at][0], grad)
+    return []
+
+
 class _Backward(NamedTuple):
     """`run` takes the sizes, the kept arrays at `places`, and the gradients of the outputs."""
 
@@ -147,6 +186,8 @@ class _Backward(NamedTuple):
 
 
 class _ProgramNode(tape.Node):
+    hands_over = True
+
     def __init__(
         self,
         program: DifferentiableProgram,
@@ -162,7 +203,9 @@ class _ProgramNode(tape.Node):
         if self.arrays is None:
             raise RuntimeError(tape.USED_UP)
         pattern = tuple(grad is not None for grad in grads)
-        layout, places, run = self.program._backward(pattern, state.grad_enabled)
+        # From a GPU the gradients would go through main memory.
+        early = () if gpu.is_started else getattr(wanted, "batches", ())
+        layout, places, run = self.program._backward(pattern, state.grad_enabled, early)
         seeds = [grad for grad in grads if grad is not None]
         if state.grad_enabled:
             edges = dict(zip(self.program.wanted_inputs, self.edges, strict=True))
@@ -170,12 +213,12 @@ class _ProgramNode(tape.Node):
             results = iter(run([wrap(self.sizes), *kept, *seeds]))
         else:
             arrays = [self.arrays[place] for place in places]
-            results = map(wrap, run(self.sizes, *arrays, *(seed._read() for seed in seeds)))
-        passed: list[Tensor | None] = []
-        for has_flag in layout:
-            grad = None if has_flag is None else next(results)
-            passed.append(None if has_flag and not next(results)._data else grad)
-        return passed
+            token = _receiver.set(wanted)
+            try:
+                results = map(wrap, run(self.sizes, *arrays, *(seed._read() for seed in seeds)))
+            finally:
+                _receiver.reset(token)
+        return list(_unpacked(layout, results))
 
     def release(self) -> None:
         self.arrays = None

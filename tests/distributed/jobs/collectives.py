@@ -249,16 +249,20 @@ def check_staged_loops_and_branches(_):
 
 
 def check_static_mode(_):
-    rank, _ = place()
+    rank, size = place()
     cg.enable_static()
     try:
         with cg.static.program_guard(program := cg.static.Program()):
             x, parts = cg.static.data("x", [None], "float64") * 1, []
             dist.all_gather(parts, x)
             dist.all_reduce(x)
+            task = dist.irecv(received := cg.zeros_like(x), (rank - 1) % size)
+            dist.isend(cg.static.data("y", [None], "float64"), (rank + 1) % size)
+            task.wait()  # no fetch depends on what is sent
         for xs in values(3), values(5):
-            summed, last = cg.static.Executor().run(program, {"x": xs[rank]}, [x, parts[-1]])
-            assert_array_equal([summed, last], [xs.sum(0), xs[-1]])
+            feed = {"x": xs[rank], "y": -xs[rank]}
+            found = cg.static.Executor().run(program, feed, [x, parts[-1], received])
+            assert_array_equal(found, [xs.sum(0), xs[-1], -xs[rank - 1]])
     finally:
         cg.disable_static()
 

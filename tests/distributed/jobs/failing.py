@@ -21,6 +21,6 @@ if dist.get_rank() == 1:
     if manner == "exit":
         sys.exit(3)
     if manner == "give up":
-        raise SystemExit("no data")
+        sys.exit("no data")
     raise KeyError("no such sample")
 dist.barrier()

@@ -176,6 +176,29 @@ def check_a_bucket_begins_inside_a_compiled_pass(_):
         assert found == "MMM" + "RMMR" * 2 + "RMR" + "w" * 5
 
 
+def check_a_bucket_begins_inside_a_compiled_layer(_):
+    def forward(x):
+        hidden = net[0](x)
+        hidden.register_hook(note)
+        return net[1](hidden)
+
+    def note(_):
+        begun.append(len(model._reducer.progress.begun))
+
+    cg.seed(0)
+    net, begun = nn.Sequential(nn.Linear(5, 5), nn.Linear(5, 5)), []
+    wanted, model = copy.deepcopy(net), cg.DataParallel(net, **TINY_BUCKETS)
+    compiled = cg.jit.to_static(forward)
+    for run, x in (compiled, my_batches()[0]), (wanted, cg.to_tensor(QUARTERS[0])):
+        (run(x) ** 2).mean().backward()
+    assert begun == [2] or dist.get_world_size() == 1
+    for run, layers, x in (compiled, net, my_batches()[1]), (wanted, wanted, QUARTERS[1]):
+        # The program alone does not complete this weight's gradient.
+        ((layers[1].weight ** 2).sum() + run(cg.to_tensor(x)).mean()).backward()
+    for x, y in zip(net.parameters(), wanted.parameters(), strict=True):
+        assert_allclose(x.grad.numpy(), y.grad.numpy(), rtol=1e-4, atol=1e-6)
+
+
 class Recomputed(cg.autograd.PyLayer):
     """Its backward holds a backward pass of its own."""
 
@@ -212,14 +235,20 @@ def check_static_data_parallel(_):
         cg.enable_static()
         try:
             with cg.static.program_guard(main, startup):
-                layer = nn.Linear(5, 3)
-                loss = (layer(cg.static.data("x", [None, 2, 5])) ** 2).mean()
+                layer, x = nn.Linear(5, 3), cg.static.data("x", [None, 2, 5])
+                rare, marked = nn.Linear(5, 1), (x[:, 0, 0] > 0).astype("float32")
+                loss = (layer(x) ** 2).mean() + cg.static.nn.cond(
+                    marked.sum() > 0,
+                    lambda: (rare(x).sum([1, 2]) * marked).mean(),
+                    lambda: cg.zeros([]),
+                )
+                fetched = cg.concat([layer.weight.flatten(), rare.weight.flatten()])
                 cg.optimizer.Momentum(0.1).minimize(loss)
             executor, program = cg.static.Executor(), cg.static.CompiledProgram(main)
             executor.run(startup, scope=scope)
             if is_parallel:
                 program.with_data_parallel(loss.name)
-            return [executor.run(program, {"x": x}, [layer.weight], scope=scope) for x in batches]
+            return [executor.run(program, {"x": x}, [fetched], scope=scope) for x in batches]
         finally:
             cg.disable_static()
 

@@ -1,4 +1,4 @@
-"""Moves a collective up in a program, to where its inputs are complete."""
+"""Moves a call to Python up in a program, to where its inputs are complete."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from congeal.runtime.preconditions import can_fail
 def hoist_last_call(block: Block) -> None:
     """Move up the host call that ends `block`, along with the ops that only arrange its inputs.
 
-    It must not block. It stays behind the calls with its label, whose order all ranks rely on.
+    It must not block. It stays behind the calls with its label, which keep their order.
     """
     *earlier, call = block.ops
     moved, passed, needed = [call], [], set(call.dependencies())
