@@ -54,7 +54,7 @@ def test_a_scalar_position_is_checked_on_the_device(counts):
 
 def test_a_failed_training_step_changes_nothing(counts):
     model = nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 3))
-    optimizer = cg.optimizer.SGD(0.1, parameters=model.parameters())
+    optimizer = cg.optimizer.Adam(0.1, parameters=model.parameters())
 
     @cg.jit.to_static
     def step(ids, labels):
@@ -62,16 +62,20 @@ def test_a_failed_training_step_changes_nothing(counts):
         optimizer.step()
         optimizer.clear_grad(set_to_zero=False)
 
+    def state():
+        tensors = [*model.parameters(), *optimizer.state_dict().values()]
+        return [x.tolist() for x in tensors if isinstance(x, cg.Tensor)]
+
     ids, labels = cg.arange(40) % 9, cg.arange(40) % 3
     for _ in range(4):
         counts.clear()
         step(ids, labels)
     assert (counts["wait"], counts["graph"], counts["kernel"]) == (1, 1, 0)
-    before, address = [x.tolist() for x in model.parameters()], model[1].weight._data.data.ptr
+    before, address = state(), model[1].weight._data.data.ptr
     for words, *batch in ("an id", ids * FAR, labels + 1), ("a label", ids, labels + 1):
         with pytest.raises(IndexError, match=f"{words} is out of range"):
             step(*batch)
-        assert [x.tolist() for x in model.parameters()] == before
+        assert state() == before
     step(ids, labels)
     assert model[1].weight._data.data.ptr == address and model[1].weight.tolist() != before[1]
 

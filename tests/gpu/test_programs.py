@@ -182,7 +182,49 @@ def test_a_steady_call_allocates_its_result_and_replays_one_graph(on_gpu, counts
     function, w = cg.jit.to_static(recurrent, specs), cg.rand([4, 4])
     for rows in (6, 3):
         seen = steady_counts(counts, function, cg.rand([rows, 4]), w)
-        assert seen == {"allocation": 1, "graph": 1}
+        assert seen == {"allocation": 1, "graph": 1, "copy": 3}
+
+
+def test_a_training_step_replays_with_new_batches_and_kept_losses(on_gpu, counts):
+    def trained(compile):
+        cg.seed(2)
+        model = nn.Sequential(nn.Linear(4, 40), nn.Linear(40, 3))
+        optimizer = cg.optimizer.Adam(0.1, parameters=model.parameters())
+
+        @compile
+        def step(x):
+            (loss := model(x).square().mean()).backward()
+            optimizer.step()
+            optimizer.clear_grad()
+            return loss
+
+        kept = []
+        for x in [cg.rand([50, 4]) for _ in range(6)]:
+            counts.clear()
+            kept.append(step(x))
+        return dict(counts), [loss.item() for loss in kept]
+
+    seen, found = trained(cg.jit.to_static)
+    assert (seen["allocation"], seen["graph"]) == (1, 1) and not {"kernel", "wait"} & set(seen)
+    with cg.dygraph.guard("cpu"):
+        assert_close(found, trained(lambda step: step)[1])
+
+
+def test_updates_that_exchange_their_inputs(on_gpu):
+    @cg.jit.to_static
+    def rotate(flag):
+        old = a.clone()
+        a.copy_(b)
+        b.copy_(c.flip(0) if flag else old)
+        c.copy_(old.cumsum())
+        return old
+
+    a, b, c = (cg.arange(5000) * factor for factor in (1, 2, 3))
+    x, y, z = (tensor.numpy() for tensor in (a, b, c))
+    for flag in True, False, True:
+        assert (rotate(cg.to_tensor(flag)).numpy() == x).all()
+        x, y, z = y, z[::-1] if flag else x, x.cumsum()
+        assert all((got.numpy() == want).all() for got, want in ((a, x), (b, y), (c, z)))
 
 
 def test_graphs_can_be_switched_off(on_gpu, counts, monkeypatch):

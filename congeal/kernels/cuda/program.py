@@ -10,6 +10,7 @@ from congeal.kernels.cuda.attention_kernels import Attention, render_attention
 from congeal.kernels.cuda.checks import checked_positions, defer_checks
 from congeal.kernels.cuda.nests import render_loops
 from congeal.kernels.cuda.philox import render_random
+from congeal.kernels.cuda.replacing import Replace, render_replace
 from congeal.kernels.cuda.scalars import (
     Scalars,
     device_scalars,
@@ -23,7 +24,7 @@ from congeal.kernels.cuda.writer import Rendered, Writer
 from congeal.kernels.expressions import Buffer
 from congeal.kernels.loops import Kernel, Loops, Random, Sort
 from congeal.kernels.lowering import lower_program, wrong_input
-from congeal.kernels.plan import Allocate, Launch, Plan
+from congeal.kernels.plan import Allocate, Call, Launch, Plan, While, every_step
 from congeal.runtime import gpu, prims
 from congeal.runtime.ir import Program, TensorType
 from congeal.runtime.placement import array_on
@@ -44,10 +45,12 @@ _RENDERERS: dict[type[Kernel], Callable[[Any, Writer], Rendered]] = {
     Sort: render_sort,
     Random: render_random,
     Scalars: render_scalars,
+    Replace: render_replace,
     scattering.Scatter: scattering.render_scatter,
     Attention: render_attention,
 }
 _MOST_IDLE = 4  # workspaces of a program
+_LAUNCHES_PER_COPY = 4
 
 
 def _overwriting(plan: Plan) -> set[Buffer]:
@@ -56,6 +59,14 @@ def _overwriting(plan: Plan) -> set[Buffer]:
     pointwise = {b for k in kernels if isinstance(k, Loops) and not k.inner for b in k.writes}
     allowed = {s.buffer for s in plan.steps if isinstance(s, Allocate) and s.over is not None}
     return allowed & pointwise
+
+
+def _is_worth_relaying(plan: Plan, copies: int) -> bool:
+    """Whether a graph saves many more launches than the copies that fix its addresses cost."""
+    steps = list(every_step(plan.steps))
+    launches = sum(isinstance(step, Launch) for step in steps)
+    repeats = any(isinstance(step, (While, Call)) for step in steps)
+    return launches * (_LAUNCHES_PER_COPY if repeats else 1) >= copies * _LAUNCHES_PER_COPY
 
 
 class Translation:
@@ -68,7 +79,8 @@ class Translation:
         checks = defer_checks(plan, on_device)
         gather_into_kernels(plan, on_device, checks.failed)
         self.texts: dict[str, int] = {}
-        self.walker = Walker(plan, on_device, _overwriting(plan), checks, self._render)
+        updates = program.updates if program.switches.enable_inplace else {}
+        self.walker = Walker(plan, on_device, _overwriting(plan), updates, checks, self._render)
 
     def _render(self, kernel: Kernel, writer: Writer) -> tuple[int, Rendered]:
         rendered = _RENDERERS[type(kernel)](kernel, writer)
@@ -95,6 +107,11 @@ class CudaProgram:
         exec(compile(translation.walker.source, "<congeal plan>", "exec"), namespace)
         self._prepare, self._main = namespace["prepare"], namespace["main"]
         self._steady = program.steady - set(program.updates.values())
+        self._arguments = sorted(
+            set(range(len(program.inputs))) - program.steady - set(program.updates.values())
+        )
+        copies = len(self._arguments) + len(program.outputs) - len(program.updates)
+        self._relays = keeps_memory and _is_worth_relaying(self._plan, copies)
         self._idle: dict[int, Workspace] = {}  # by stream
 
     def run(self, *arrays: Any) -> tuple[Any, ...]:
@@ -128,13 +145,16 @@ class CudaProgram:
                     work.is_prepared &= position not in self._plan.watched
             arrays.append(known[1])
             addresses.append(known[2])
+        for position in self._arguments if self._relays else ():
+            addresses[position] = work.argument(addresses[position], arrays[position].nbytes)
         return arrays, addresses
 
     def _run(self, given: tuple[Any, ...], in_place: bool) -> tuple[Any, ...]:
         with gpu.on_device(self._place.index):
             stream = gpu.current_stream().ptr
             # After a failure the workspace is not put back, so nothing in it needs repair.
-            work = self._idle.pop(stream, None) or Workspace(self._place.index, stream)
+            work = self._idle.pop(stream, None)
+            work = work or Workspace(self._place.index, stream, self._relays)
             if work.constants is None:
                 work.constants = [gpu.upload(array) for array in self._plan.constants]
             arrays, addresses = self._inputs(work, given)

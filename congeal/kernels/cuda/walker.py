@@ -6,7 +6,7 @@ The name of a scalar holds its value, or its address if it lives on the device.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial, singledispatchmethod
 from typing import Any
@@ -18,6 +18,7 @@ from congeal.kernels import plan as steps
 from congeal.kernels.cuda import host
 from congeal.kernels.cuda.checks import Checks
 from congeal.kernels.cuda.products import Gemm
+from congeal.kernels.cuda.replacing import Replace
 from congeal.kernels.cuda.scalars import Scalars
 from congeal.kernels.cuda.workspace import CELL_BYTES
 from congeal.kernels.cuda.writer import Rendered, Writer, dtype_of
@@ -28,7 +29,7 @@ from congeal.kernels.plan import Plan, Step
 from congeal.kernels.rebasing import rebased
 from congeal.runtime.dtypes import FLOATS, bool_, float64, int64
 from congeal.runtime.primitive import PRIMITIVES
-from congeal.runtime.sizes import Symbol, describe
+from congeal.runtime.sizes import Symbol, describe, product
 
 _WRAPPED = "(({} + 2**63) % 2**64 - 2**63)"
 _ON_ANY = {"equal": "{} == {}", "not_equal": "{} != {}", "less": "{} < {}"}
@@ -56,7 +57,7 @@ class Walker:
     """`source` defines `prepare` and `main`, given `namespace` and the loaded `kernels`.
 
     `render` gives a kernel's number in `kernels`, and its form. The buffers in `overwriting` may
-    take the memory of an input.
+    take the memory of an input; the other outputs in `updates` may be copied over theirs.
     """
 
     def __init__(
@@ -64,19 +65,26 @@ class Walker:
         plan: Plan,
         on_device: Collection[Operand],
         overwriting: Collection[Buffer],
+        updates: Mapping[int, int],
         checks: Checks,
         render: Callable[[Kernel, Writer], tuple[int, Rendered]],
     ) -> None:
         self.on_device, self.overwriting, self.render = on_device, overwriting, render
-        self.checks = checks
+        self.updates, self.checks = updates, checks
         self._failed: Variable | None = None  # what stops the kernels, once there are checks
         self.namespace: dict[str, Any] = {"host": host, "full": np.full}
         self._numbers: dict[Any, int] = {}
         self._lines: list[str] = []
         self._depth = 0
-        returned = {output.buffer for output in plan.outputs}
+        # When each output's memory leaves with the caller.
+        leaves = {
+            output.buffer: "not in_place" if position in updates else "True"
+            for position, output in enumerate(plan.outputs)
+        }
         shares = (step for step in plan.steps if isinstance(step, steps.Share))
-        self._results = {step.source for step in shares if step.target in returned}
+        self._results = {
+            step.source: leaves[step.target] for step in shares if step.target in leaves
+        }
         with self.block("def prepare(work, inputs, constants, derived):"):
             self.walk(plan.prepare)
         with self.block("def main(work, inputs, constants, derived, arrays, in_place):"):
@@ -92,14 +100,21 @@ class Walker:
             self.line(f"{self.name(variable)} = status + {CELL_BYTES * at}")
         with self._frame(plan.steps, (), plan.arena_bytes):
             self.walk(plan.steps)
-            for position, (buffer, shape) in enumerate(plan.outputs):
-                kind = f"{self.held(buffer.dtype)}, {self.size(shape)}"
-                made = f"work.result({self.slot(buffer)}, {kind})"
-                if (old := plan.overwrites.get(position)) is not None:
-                    is_over = f"in_place and {self.name(buffer)} == inputs[{old}]"
-                    made = f"arrays[{old}] if {is_over} else {made}"
-                self.line(f"r{position} = {made}")
+            self._outputs(plan)
         self.line(f"return ({''.join(f'r{at}, ' for at in range(len(plan.outputs)))})")
+
+    def _outputs(self, plan: Plan) -> None:
+        self.line("copies = []")
+        for position, (buffer, shape) in enumerate(plan.outputs):
+            slot = self.slot(buffer)
+            made = f"work.result({slot}, {self.held(buffer.dtype)}, {self.size(shape)})"
+            if (old := self.updates.get(position)) is not None:
+                size = self.size(product(shape) * buffer.dtype.itemsize)
+                is_over = f"in_place and work.replace(inputs[{old}], {slot}, {size}, copies)"
+                made = f"arrays[{old}] if {is_over} else {made}"
+            self.line(f"r{position} = {made}")
+        if self.updates:  # last, since another result may be a copy of an old input
+            self._run(Replace(), ", copies")
 
     @contextmanager
     def _frame(
@@ -233,12 +248,15 @@ class Walker:
             )
             dtype = self.held(kernel.out.dtype)
             return self.line(f"work.multiply({dtype}, {sizes}, ({sides}{self.name(kernel.out)}))")
+        self._run(kernel)
+
+    def _run(self, kernel: Kernel, more: str = "") -> None:
         kernel, bases = rebased(kernel)
         writer = Writer(kernel, self.on_device, self._failed)
         number, rendered = self.render(kernel, writer)
         moved: dict[Operand, str] = {b: self.element(b, str(base)) for b, base in bases.items()}
         given = "".join(f"{moved.get(x) or self._argument(x)}, " for x in writer.names)
-        sizes = "".join(f", {self.size(size)}" for size in rendered.sizes)
+        sizes = "".join(f", {self.size(size)}" for size in rendered.sizes) + more
         self.line(f"{self.held(rendered.launch)}(work, kernels[{number}], ({given}){sizes})")
         if isinstance(kernel, Scalars) and self.checks.failed in dict(kernel.assignments):
             self.line("work.note_check()")
@@ -270,7 +288,8 @@ class Walker:
     def _allocate(self, step: steps.Allocate) -> None:
         buffer, block = step.buffer, self.block_of(step.buffer)
         size = self.size(buffer.size * buffer.dtype.itemsize)
-        new = f"work.allocate({size}, {self.held(buffer.location)}, {buffer in self._results})"
+        leaves = self._results.get(buffer, "False")
+        new = f"work.allocate({size}, {self.held(buffer.location)}, {leaves})"
         if buffer.storage == "derived":
             return self.line(f"derived[{buffer.position}] = {new}")
         fresh = f"({block} := {new}).address, {block}"

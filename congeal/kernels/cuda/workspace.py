@@ -2,6 +2,8 @@
 
 Launches wait in the queue until the host needs a result or the call ends. A queue that is equal to
 an earlier one, in every address and size, is replayed as a CUDA graph; so a graph is never stale.
+To make that likely, a workspace that `relays` passes small arguments and results through memory of
+its own, with copies outside the queue.
 Whenever the host waits, it first learns whether a check has failed on the device.
 """
 
@@ -29,6 +31,7 @@ _MOST_GRAPHS = 256
 _MOST_REMEMBERED = 16 * _MOST_GRAPHS
 _MOST_HANDLES = 16
 _UNIT = 512
+_LARGEST_RELAYED = 4 << 20  # bytes; a device copies these in about the time of a launch
 
 # Queues go to the device one at a time, since those of one stream share its cuBLAS handle.
 _lock = threading.Lock()
@@ -73,7 +76,7 @@ class _Status(NamedTuple):
 class Workspace:
     """Serves one call at a time."""
 
-    def __init__(self, device: int, stream: int) -> None:
+    def __init__(self, device: int, stream: int, relays: bool) -> None:
         self._owner = device, stream
         self._queue: list[tuple[Callable[..., None], Any, Any, tuple[int, ...]]] = []
         self._free: dict[int, list[Block]] = {}  # by size: released in this call
@@ -82,6 +85,9 @@ class Workspace:
         self._seen: set[int] = set()
         self._blas: Blas | None = None
         self._replays = os.environ.get("CONGEAL_CUDA_GRAPHS") != "0"
+        self._relays = relays
+        self._held: list[Block] = []  # until the call ends
+        self._deliveries: list[tuple[int, int, int]] = []  # copies to results, after the queue
         self._status: _Status | None = None
         self._unread = 0
         # What the program keeps here from call to call.
@@ -155,13 +161,29 @@ class Workspace:
     def finish(self) -> None:
         """End a call. The next one gets the same addresses if it asks for the same sizes."""
         self.flush()
+        while self._deliveries:
+            gpu.copy_bytes(*self._deliveries.pop())
         self.settle()
+        while self._held:
+            self.release(self._held.pop())
         self._spare, self._free = self._free, {}
         for blocks in self._spare.values():
             blocks.sort(key=lambda block: block.address)
 
+    def _is_relayed(self, size: int) -> bool:
+        return self._relays and self._replays and 0 < size <= _LARGEST_RELAYED
+
+    def argument(self, address: int, size: int) -> int:
+        """Where the kernels of this call find an argument. Nothing may be queued yet."""
+        if not self._is_relayed(size):
+            return address
+        self._held.append(block := self.allocate(size))
+        gpu.copy_bytes(block.address, address, size)
+        return block.address
+
     def allocate(self, size: int, at: Location | None = None, is_result: bool = False) -> Block:
         """Memory with one reference. That of a result is new, since it never comes back."""
+        is_result = is_result and not self._is_relayed(size)
         step = _UNIT if is_result else max(_UNIT, 1 << max(size.bit_length() - 3, 0))
         size = max(-(-size // step), 1) * step
         reusable = None if is_result else self._free.get(size) or self._spare.get(size)
@@ -210,13 +232,25 @@ class Workspace:
     ) -> Any:
         """An array that owns its memory: the block if that is unshared and not much larger."""
         size = math.prod(shape) * dtype.itemsize
-        if block is None or block.count > 1 or block.size > 4 * size + _UNIT or not size:
-            own = self.allocate(size, is_result=True)
-            if size:
-                self.queue(_copy_rows, None, None, (own.address, size, address, size, size, 1))
-            self.release(block)
-            address, block = own.address, own
-        return gpu.array_over(block.memory, address - block.address, dtype, shape)
+        can_leave = size and block and block.count == 1 and block.size <= 4 * size + _UNIT
+        if block and can_leave and not self._is_relayed(size):
+            return gpu.array_over(block.memory, address - block.address, dtype, shape)
+        own = self._new_block(max(size, 1), None)
+        if block is not None:
+            self._deliveries.append((own.address, address, size))
+            self._held.append(block)
+        elif size:  # an input, which later launches may replace
+            self.queue(_copy_rows, None, None, (own.address, size, address, size, size, 1))
+        return gpu.array_over(own.memory, 0, dtype, shape)
+
+    def replace(
+        self, old: int, address: int, block: Block | None, size: int, copies: list[Any]
+    ) -> bool:
+        """Whether an output is at the address of the `old` input, or will be after `copies`."""
+        if block is not None:
+            copies += [(old, address, size)] if size else []
+            self._held.append(block)
+        return block is not None or address == old
 
     def multiply(self, dtype: DType, sizes: tuple[int, ...], places: tuple[int, ...]) -> None:
         """Queue a `Gemm`; the arguments are those of `Blas.multiply`."""

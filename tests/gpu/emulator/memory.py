@@ -115,9 +115,9 @@ class ndarray:
         self._array = np.ndarray(shape, dtype, block, memptr._offset)
         self.base, self.device = None, Device(memptr._block._key[0])
 
-    shape, strides, ndim, size, dtype = (
+    shape, strides, ndim, size, nbytes, dtype = (
         property(lambda self, name=name: getattr(self._array, name))
-        for name in ("shape", "strides", "ndim", "size", "dtype")
+        for name in ("shape", "strides", "ndim", "size", "nbytes", "dtype")
     )
     data = property(lambda self: SimpleNamespace(ptr=self.size and self._array.ctypes.data))
     flags = property(lambda self: SimpleNamespace(c_contiguous=self._array.flags.c_contiguous))
