@@ -30,6 +30,7 @@ from congeal.runtime.sizes import Sizes, product
 _REACH = 48  # how many steps back a partner may be; it keeps the pass linear
 _MAX_PARTS = 200  # of a merged kernel, beyond which registers and compile time suffer
 _MAX_BUFFERS = 24
+_MANY_LOADS = 8
 
 
 def fuse(plan: Plan) -> None:
@@ -120,7 +121,7 @@ def _merged(early: Nest, late: Loops) -> Nest | None:
             continue
         second = second.rewritten(lambda expr, stored=stored: stored.get(expr, expr))  # type: ignore[misc]
         merged = replace(first, stores=first.stores + second.stores)
-        if isinstance(first, Product) and not _runs_along_columns(second):
+        if _is_tied_to_columns(first) and not _runs_along_columns(second):
             continue
         read = set[Buffer]().union(*(expr.buffers for expr in merged.exprs))
         if len(read) <= _MAX_BUFFERS:
@@ -136,7 +137,15 @@ def _inner(kernel: Nest) -> Sizes:
     return kernel.inner if isinstance(kernel, Loops) else ()
 
 
-def _runs_along_columns(epilogue: Loops) -> bool:
+def _is_tied_to_columns(kernel: Nest) -> bool:
+    """Whether it reads so much along its last axis that a transpose is best done apart."""
+    if isinstance(kernel, Product):
+        return True
+    is_large_map = not _inner(kernel) and sum(x.op == "load" for x in kernel.parts) > _MANY_LOADS
+    return is_large_map and bool(kernel.outer) and _runs_along_columns(kernel)
+
+
+def _runs_along_columns(epilogue: Nest) -> bool:
     rank = len(epilogue.outer)
     return all(ex.strides_of(store.at, rank)[-1] in (0, 1) for store in epilogue.stores)
 

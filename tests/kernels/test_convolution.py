@@ -212,3 +212,16 @@ def check_convolution(seed):
 @pytest.mark.parametrize("seed", [*range(5), 11])
 def test_random_convolutions(seed):
     check_convolution(seed)
+
+
+@pytest.mark.parametrize(
+    ("channels", "filters", "groups", "stride"), [(1, 20, 1, 1), (2, 12, 2, 1), (19, 19, 19, 2)]
+)
+def test_a_light_convolution_is_one_formula(channels, filters, groups, stride):
+    def layer(x, w):
+        return prims.tanh(convolve(framed(x, (1, 1), (1, 1)), w, (stride, stride), groups))
+
+    arrays = sample("float32", 2, channels, 9, 21), sample("float32", filters, 1, 3, 3)
+    program = trace(layer, *arrays)
+    assert "product" not in kinds(program)
+    check(program, arrays, scale=4)

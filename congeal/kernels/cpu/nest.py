@@ -27,7 +27,7 @@ from congeal.kernels.expressions import Expr
 from congeal.kernels.layouts import estimate, is_below
 from congeal.kernels.loops import Loops, Store
 from congeal.runtime.dtypes import FLOATS, float32
-from congeal.runtime.sizes import Size, product
+from congeal.runtime.sizes import product
 
 _UNIT = 2048  # elements of a map in one unit of work
 _TILED_UNIT = 64  # the same along each side, where it transposes
@@ -84,9 +84,6 @@ class _Nest:
         self.traffic = Traffic(kernel, self.schedule, frame.machine)
         self.kept: dict[Expr, Value] = {}  # where the stack holds a value for the whole row
 
-    def _is_even(self, length: Size) -> bool:
-        return isinstance(length, int) and length % self.lanes == 0
-
     def write(self) -> None:
         kernel, axis, cross = self.kernel, self.axis, self.schedule.cross
         spans: dict[int, int] = {}  # the outer axes of which a unit takes more than one position
@@ -122,7 +119,7 @@ class _Nest:
         elif cross is None:
 
             def vectors(stage: int) -> Iterator[Site]:
-                for vector in site.vectors(axis, *bounds[axis], lanes, self._is_even(outer[axis])):
+                for vector in site.vectors(axis, *bounds[axis], lanes, outer[axis]):
                     self.traffic.fetch_ahead(vector, stage, max(len(self.cuts), 1))
                     yield vector
 
@@ -130,8 +127,10 @@ class _Nest:
         else:
             with site.f.loop(*bounds[cross], lanes) as start:
                 count = site.f.smaller(bounds[cross][1] - start, lanes)
-                count = lanes if self._is_even(outer[cross]) else count
-                for vector in site.vectors(axis, *bounds[axis], lanes, self._is_even(outer[axis])):
+                count = (
+                    lanes if isinstance(size := outer[cross], int) and size % lanes == 0 else count
+                )
+                for vector in site.vectors(axis, *bounds[axis], lanes, outer[axis]):
                     loads = self.schedule.crossing
                     yield from across_tile(vector, bounds[axis][1], cross, start, count, loads)
 
@@ -237,8 +236,7 @@ class _Nest:
 
     def _innermost(self, site: Site, axis: int, start: Int, stop: Int) -> Iterator[Site]:
         if axis == self.axis:
-            is_even = self._is_even(self.kernel.shape[axis])
-            yield from site.vectors(axis, start, stop, self.lanes, is_even)
+            yield from site.vectors(axis, start, stop, self.lanes, self.kernel.shape[axis])
         else:
             with site.f.loop(start, stop) as position:
                 yield site.at({axis: position})

@@ -187,11 +187,11 @@ class _Tiles:
     def _epilogue(self, site: Site, first: Int, count: Int, column: Int, stop: Int) -> None:
         f, kernel, width = self.f, self.kernel, self.cut.block_columns
         lanes = next(n * self.lanes for n in (4, 2, 1) if width % (n * self.lanes) == 0)
-        axis, is_even = len(kernel.outer) - 1, self._divides_columns(lanes)
+        axis = len(kernel.outer) - 1
         with f.loop(0, count) as row:
             line = site.at(self._row_position(site, first + row))
             line.hoist(kernel.exprs)
-            for vector in line.vectors(axis, 0, stop, lanes, is_even):
+            for vector in line.vectors(axis, 0, stop, lanes, self.columns):
                 skip = vector.position[axis]
                 vector.position[axis] = column + skip
                 total = self.scratch.load(self.element, row * width + skip, lanes)

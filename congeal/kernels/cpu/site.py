@@ -39,18 +39,21 @@ class Site:
         """A site further in. What it computes is not known out here."""
         return replace(self, position=self.position | position, known=dict(self.known), **changes)
 
-    def vectors(self, axis: int, start: Int, stop: Int, lanes: int, even: bool) -> Iterator[Site]:
-        """Write a loop of whole vectors and then, unless the range is `even`, one masked vector."""
-        f = self.f
+    def vectors(self, axis: int, start: Int, stop: Int, lanes: int, length: Size) -> Iterator[Site]:
+        """Write a loop of whole vectors, and then a masked one if the axis may end amid a vector.
+
+        The range starts on a whole vector, and stops on one or where the axis of `length` ends.
+        """
+        f, rest = self.f, length % lanes if isinstance(length, int) else None
+        even = rest == 0
         end = stop if even else stop - (stop - start) % lanes
         if not (isinstance(start, int) and isinstance(end, int) and start == end):
             with f.loop(start, end, lanes) as first:
                 yield self.at({axis: first}, axis=axis, lanes=lanes)
         if not even:
             with f.when(end < stop):
-                yield self.at(
-                    {axis: end}, axis=axis, lanes=lanes, mask=first_lanes(f, stop - end, lanes)
-                )
+                mask = first_lanes(f, rest or stop - end, lanes)
+                yield self.at({axis: end}, axis=axis, lanes=lanes, mask=mask)
 
     def size(self, size: Size) -> Any:
         """A Python int if the size is static."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from congeal.kernels import expressions as ex
 from congeal.kernels.cpu.builder import Value
 from congeal.kernels.cpu.machine import Machine
@@ -15,6 +17,7 @@ from congeal.runtime.sizes import product
 
 _LAST_LEVEL_BYTES = 32 << 20  # what is written amid more traffic than this is not read from cache
 _BUSY = 5  # instructions for each element
+_MOST_PLACES = 9  # a buffer that is read in more is under a window, which meets each line again
 _LEAD = 512  # how many elements ahead a single pass prefetches
 _LONGEST_ROW = 1 << 14  # the next row is prefetched only if this one leaves it room
 
@@ -26,6 +29,8 @@ class Traffic:
         self._kernel, self._lanes, rank = kernel, schedule.lanes, len(kernel.shape)
         is_plain = schedule.axis == rank - 1 and schedule.cross is None and not kernel.ordered
         every = streams(kernel, rank) if is_plain else []
+        counts = Counter(buffer for buffer, _ in every)
+        every = [stream for stream in every if counts[stream[0]] <= _MOST_PLACES]
         self._bytes = product(kernel.shape) * sum(buffer.dtype.itemsize for buffer, _ in every)
         # Where arithmetic sets the pace, streaming stores hold it up more than they save.
         is_busy = not kernel.inner and schedule.cost > _BUSY * machine.lanes(float32)

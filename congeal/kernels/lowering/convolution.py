@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from congeal.kernels import expressions as ex
-from congeal.kernels.layouts import Lazy
+from congeal.kernels.layouts import Lazy, is_below
 from congeal.kernels.loops import Factor, Store
 from congeal.kernels.lowering import conditions
 from congeal.kernels.lowering.context import Lowering, lowers
@@ -18,6 +18,7 @@ from congeal.runtime.sizes import Sizes, product
 
 _CHANNELS_LAST = [0, 2, 3, 1]
 _NARROW = 4  # filters in a group
+_FEW_TAPS, _SHORT_ROW, _MANY_CHANNELS = 9, 12, 16
 
 
 @lowers(prims.conv2d)
@@ -36,6 +37,10 @@ def _conv2d(
         tiling = lower.target.winograd_tiling(problem, x.shape[0], count)
     geometry = stride, dilation, groups, count
     is_narrow = groups > 1 and problem.filters <= _NARROW * groups
+    # With so little arithmetic, putting the channels first again would take most of the time.
+    is_light = is_below(product(w.shape[1:]), _FEW_TAPS + 1) and stride == (1, 1)
+    if is_light and _leaves_block(lower) and not is_below(count[1], _SHORT_ROW):
+        is_narrow, tiling = True, None
     if tiling:
         out = _by_tiles(lower, image, w, problem, tiling, count)
     elif is_narrow and product(w.shape[1:]) in range(1, MAX_TAPS + 1):
@@ -43,6 +48,14 @@ def _conv2d(
     else:
         out = _by_product(lower, image, w, *geometry)
     return out.restored(_CHANNELS_LAST).cast(dtype)
+
+
+def _leaves_block(lower: Lowering) -> bool:
+    """Whether only elementwise ops lie between the current one and a result, which is row-major."""
+    value = lower.op.output
+    while (reader := lower.only_reader(value)) and reader.primitive.kind == "elementwise":
+        value = reader.output
+    return value in value.block.results
 
 
 def _terms(
@@ -67,7 +80,9 @@ def _by_product(lower: Lowering, image: Framed, w: Lazy, *geometry: Any) -> Lazy
 def _by_formula(lower: Lowering, image: Framed, w: Lazy, *geometry: Any) -> Lazy:
     """For groups too narrow to fill a vector: it runs across the groups, or else along a row."""
     is_depthwise = w.shape[:2] == (image.inside.shape[1], 1)
-    is_last = is_depthwise and image.inside.preferred_order()[-1] == 1
+    # A vector along a row would have to skip pixels.
+    is_worth_turning = geometry[0][1] != 1 and not is_below(w.shape[0], _MANY_CHANNELS)
+    is_last = is_depthwise and (is_worth_turning or image.inside.preferred_order()[-1] == 1)
     x = image.stored(lower, _CHANNELS_LAST if is_last else [0, 1, 2, 3])
     w = (
         lower.copied(w.transposed([1, 2, 3, 0])).restored([1, 2, 3, 0])

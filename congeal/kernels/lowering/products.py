@@ -5,15 +5,17 @@ from __future__ import annotations
 from contextlib import suppress
 
 from congeal.kernels import expressions as ex
-from congeal.kernels.layouts import Lazy, NotStrided, estimate, regroup
+from congeal.kernels.layouts import Lazy, NotStrided, estimate, is_below, regroup
 from congeal.kernels.loops import Factor, Product, Store, merged_sizes
 from congeal.kernels.lowering.context import Lowering, lowers
 from congeal.kernels.lowering.reductions import reduce
+from congeal.kernels.lowering.windows import unrolled
 from congeal.runtime import prims
 from congeal.runtime.dtypes import FLOATS, accumulator
 from congeal.runtime.sizes import Size, Sizes, product
 
 _FAR = 128  # a left side that steps this far along the depth, for this many columns, is copied
+_SHALLOW, _WIDE = 6, 32  # so few terms, for so many columns, are quicker as one formula
 _FEW_ROWS = 8  # up to here, packing the right side for one use costs more than it saves
 _MANY_ROWS = 768  # beyond this, too many blocks of rows would each pack the same panel
 
@@ -66,6 +68,11 @@ def contract(lower: Lowering, left: Lazy, right: Lazy, split: int) -> Lazy:
     if dtype not in FLOATS or outer[-1] == 1 or are_dots or product(shape[split:]) == 1:
         terms = ex.apply("multiply", left.expr, lower.reusable(right).expr)
         return reduce(lower, Lazy(shape, terms), range(split, len(shape)), "add")
+    is_shallow = is_below(product(shape[split:]), _SHALLOW + 1) and column_stride == 1
+    if is_shallow and not is_below(outer[-1], _WIDE):
+        terms = ex.apply("multiply", left.expr, right.expr)
+        if sums := unrolled(Lazy(shape, terms), len(shape) - split, "add"):
+            return lower.copied(sums)
     panel = lower.target.panel_width(dtype, outer[-1])
     is_direct = column_stride == 1 and is_skinny
     is_copied = not is_direct and _packs_as_it_goes(lower, right, split, rows)
