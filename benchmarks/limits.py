@@ -15,6 +15,7 @@ from workloads import THREADS
 
 CHAINS = 12  # independent sums: enough for two FMA units with a latency of up to six cycles
 STREAM_BYTES = 16 << 20  # of each array, as in `chain` and `norm`
+STREAMS = 6  # for each thread; memory delivers much less to one or two
 READ_BYTES = 320 << 20  # about what `decode` reads for each token
 
 
@@ -44,6 +45,11 @@ def _source(lanes):
     loads = [f"%p{x} = getelementptr {line}, ptr %{x}, i64 %i" for x in "abc"]
     loads += [f"%v{x} = load {line}, ptr %p{x}" for x in "ab"]
     loads += [f"%sum = fadd {line} %va, %vb"]
+    reads = []  # from parts of `a` that are `n` lines long
+    for k in range(STREAMS):
+        reads += [f"%o{k} = mul i64 %n, {k}", f"%j{k} = add i64 %o{k}, %i"]
+        reads += [f"%p{k} = getelementptr {line}, ptr %a, i64 %j{k}"]
+        reads += [f"%v{k} = load {line}, ptr %p{k}", f"%t{k} = fadd {line} %s{k}, %v{k}"]
     store = f"store {line} %sum, ptr %pc, align 64"
     return "\n".join(
         [
@@ -51,7 +57,7 @@ def _source(lanes):
             _loop("fma", register, CHAINS, sums),
             _loop("add", line, 0, [*loads, store]),
             _loop("stream", line, 0, [*loads, f"{store}, !nontemporal !{{i32 1}}"]),
-            _loop("read", line, 1, [*loads, f"%t0 = fadd {line} %s0, %sum"]),
+            _loop("read", line, STREAMS, reads),
         ]
     )
 
@@ -109,9 +115,10 @@ class Limits:
         return 3 * STREAM_BYTES / best
 
     def reading(self):
-        """Bytes per second in summing two arrays that no cache holds."""
-        arrays = [_memory(READ_BYTES // 2), _memory(READ_BYTES // 2), _memory(mmap.PAGESIZE)]
-        return READ_BYTES / self.seconds("read", arrays, READ_BYTES // 2 // THREADS // 64, 2, 5)
+        """Bytes per second in summing an array that no cache holds."""
+        arrays = [_memory(READ_BYTES), _memory(mmap.PAGESIZE), _memory(mmap.PAGESIZE)]
+        count = READ_BYTES // THREADS // STREAMS // 64
+        return count * THREADS * STREAMS * 64 / self.seconds("read", arrays, count, 2, 5)
 
 
 def measure_limits():

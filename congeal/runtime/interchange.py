@@ -158,7 +158,11 @@ def shared_memory(x: Tensor) -> Any:
 
 @method
 def __dlpack__(x: Tensor, **options: Any) -> Any:
-    return shared_memory(x).__dlpack__(**options)
+    array = shared_memory(x)
+    if not gpu.is_array(array):
+        return array.__dlpack__(**options)
+    with gpu.on_device(gpu.device_of(array)):  # CuPy orders the stream of the current device
+        return array.__dlpack__(**options)
 
 
 @method

@@ -153,6 +153,19 @@ def control(g, x):
     return results[1]
 
 
+@step
+def mark_in_a_loop(g, x):
+    axis, new = g.axis(x), g.like(x)
+    counter = prims.iota(size=x.sizes[axis])[(slice(None),) + (None,) * (x.ndim - axis - 1)]
+
+    def body(i, y, z):
+        return [i + 2, prims.where(counter == i, g.rng.choice([new, z, -y]), y), small(z + y)]
+
+    _, *results = while_loop(lambda i, *_: i < 4, body, [to_tensor(-1), x, g.like(x)])
+    g.pool.append(results[1])
+    return results[0]
+
+
 def check_graph(seed):
     rng = random.Random(seed)
     dtype = rng.choice(["float32", "float32", "float64", "int32"])

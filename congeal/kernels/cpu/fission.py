@@ -18,6 +18,7 @@ from congeal.runtime.dtypes import FLOATS
 
 PIECE = 512  # elements that go through all the loops together
 _MAX_CUTS = 8
+_LONG_LEAD = 5  # operations
 
 
 def arguments(roots: list[Expr], known: Container[Expr]) -> set[Expr]:
@@ -26,10 +27,14 @@ def arguments(roots: list[Expr], known: Container[Expr]) -> set[Expr]:
 
 
 def cuts_in(roots: list[Expr], axis: int) -> list[Expr]:
-    """The parts that get a loop of their own: none unless there are several."""
+    """The slow functions, if there are several, and the long formulas that lead up to them."""
     parts = (part for part in ex.walk(roots) if part.axes >> axis & 1)
     slow = [part for part in parts if part.op in APPROXIMATIONS]
-    return slow[:_MAX_CUTS] if len(slow) > 1 else []
+    cuts: list[Expr] = []
+    for part in slow[:_MAX_CUTS] if len(slow) > 1 else ():
+        lead = [x for x in ex.walk(part.args, cuts) if x.axes >> axis & 1 and x.dtype in FLOATS]
+        cuts += [*part.args[: sum(x.op != "load" for x in lead) >= _LONG_LEAD], part]
+    return cuts
 
 
 def in_stages(
