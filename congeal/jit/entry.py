@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from congeal.jit.entry_code import EntryCode, array_source
@@ -14,7 +14,7 @@ from congeal.jit.staging.signals import leave
 from congeal.jit.staging.transport import Rebuilder
 from congeal.jit.tracing import Trace
 from congeal.runtime import tape, views
-from congeal.runtime.state import grad_mode
+from congeal.runtime.state import grad_mode, state
 from congeal.runtime.tensor import Tensor
 
 
@@ -49,9 +49,23 @@ class _Effects:
         tracked = [at for at, want in enumerate(wants) if want and at not in self.released]
         wanted = [at for at, entry in enumerate(trace.inputs) if entry.wants_gradient]
         self.runner = Runner(program, backend, wanted, tracked, trace.guards.inputs.guard_devices())
+        is_seen = (
+            self.writes or trace.slots or trace.deferred or trace.guards.session.has_exit_stack
+        )
+        self.run_eagerly = trace.run_eagerly if is_seen else None
 
-    def run(self, inputs: list[Tensor]) -> list[Tensor]:
-        outputs = self.runner(inputs)
+    def run(self, inputs: list[Tensor], *arguments: Any) -> list[Tensor]:
+        visits = state.host_visits
+        try:
+            outputs = self.runner(inputs)
+        except (IndexError, ValueError, ZeroDivisionError, OverflowError) as error:
+            if self.run_eagerly is None:
+                raise
+            # Python's integers do not overflow, and what has been printed must not be again.
+            if isinstance(error, OverflowError) or state.host_visits != visits:
+                error.add_note("The call has written to no tensor or object.")
+                raise
+            raise _catch_up(functools.partial(self.run_eagerly, *arguments), error) from None
         for at in self.released:
             tape.UsedUp([inputs[source] for source in self.runner.wanted]).attach(outputs[at])
         for output, at, is_tracked, flips_stop_gradient in self.writes:
@@ -66,6 +80,20 @@ class _Effects:
         return outputs
 
 
+def _catch_up(call: Callable[[], Any], failure: Exception) -> Exception:
+    """Make the writes that precede a failed check, and give the error that then ends the call.
+
+    A program that fails has written nothing. Carrying its state out of every check would slow
+    each run, so the function itself runs up to the same error.
+    """
+    try:
+        call()
+    except Exception as error:
+        if type(error) is not type(failure):  # a cleanup has raised
+            return error
+    return failure
+
+
 def make_entry(trace: Trace, backend: str) -> EntryCode:
     """The code that checks a call against the trace, and then does what the trace did."""
     effects, checks, outside = _Effects(trace, backend), trace.guards.checks, trace.guards.outside
@@ -75,7 +103,7 @@ def make_entry(trace: Trace, backend: str) -> EntryCode:
         return outside[id(item)].expression if id(item) in outside else checks.constant(item)
 
     is_plain = returns_literal(exit) and all(map(is_literal, contents))
-    has_effects = effects.writes or effects.released or trace.slots or trace.deferred
+    has_effects = effects.run_eagerly or effects.released
     only_computes = is_plain and not (has_effects or runner.is_differentiable)
     source = ResultSource(trace.form, name_of, from_arrays=only_computes)
     arrays, body = None, []
@@ -83,7 +111,8 @@ def make_entry(trace: Trace, backend: str) -> EntryCode:
         arrays = [array_source(x.expression, x.real) for x in trace.inputs]
     else:
         tensors = ", ".join(x.expression for x in trace.inputs)
-        body.append(f"out = {checks.constant(effects.run)}([{tensors}])")
+        arguments = "".join(f", a{at}" for at in range(len(trace.arguments)))
+        body.append(f"out = {checks.constant(effects.run)}([{tensors}]{arguments})")
     if is_plain:
         result, *values = map(source.build, [exit.children[0], *contents])
         body += source.lines

@@ -23,6 +23,8 @@ def returns_literal(exit: Form) -> bool:
 def _is_literal_node(form: Form) -> bool:
     if form.same is not DIFFERS or form.kind in ("tensor", "number"):
         return form.same is not UNBOUND
+    if form.kind == "choice":
+        return all(child.same is not DIFFERS for child in form.children)
     is_ordinary = form.kind in ("list", "tuple", "dict") and KEYS not in (form.keys or ())
     return is_ordinary and form.meta in (list, tuple, (dict, None))
 
@@ -62,6 +64,8 @@ class ResultSource:
         if form.kind == "number":
             return f"{self._outputs[form]}{'' if self._from_arrays else '._data'}.item()"
         items = list(map(self.build, form.children))
+        if form.tag is not None:
+            return f"({', '.join(items)},)[{self.build(form.tag)}]"
         if form.keys is not None:
             pairs = zip(map(self._name_of, form.keys), items, strict=True)
             return "{" + ", ".join(map(": ".join, pairs)) + "}"

@@ -143,7 +143,11 @@ class StaticFunction(Inlined):
                 guards.admit(function, guards.checks.constant(function), label, stable=True)
             )(*args, **kwargs)
 
-        return Request(invoke, binder.name, named, specs)
+        def run_eagerly(*values: Any) -> Any:
+            args, kwargs = binder.unbind(values)
+            return function(*args, **kwargs)
+
+        return Request(invoke, run_eagerly, binder.name, named, specs)
 
     def _inlined(self) -> Callable[..., Any]:
         return self._function

@@ -41,6 +41,7 @@ class Request:
     """What to trace: `invoke(call, *arguments)` makes the call through `call(function)`."""
 
     invoke: Callable[..., Any]
+    run_eagerly: Callable[..., Any]
     name: str
     arguments: dict[str, Any]
     specs: dict[int, InputSpec]
@@ -64,6 +65,7 @@ class Trace:
     results: list[Value]  # the tensors in what the function returns
     released: set[Value]
     deferred: list[Callable[[], object]]
+    run_eagerly: Callable[..., Any]
     given: dict[str, Any]  # the arguments by name
     arguments: list[Any] = field(default_factory=list)  # as the function saw them
 
@@ -174,6 +176,9 @@ def _collect(session: Session, request: Request, end: Any) -> Trace:
     tensors = [node for node in snapshot.nodes() if node.kind == "tensor"]
     results = [node.payload for node in snapshot.children[0].nodes() if node.kind == "tensor"]
     if not request.for_saving:
+        for item in [x for node in snapshot.nodes() for x in node.origins.values()]:
+            if id(item) in session.aliases.picks:  # the caller must get the object itself
+                session.stop_copying(item, session.aliases.pick_sites(item))
         sharers = Counter(key for node in tensors for key in node.origins)
 
         def stays_a_view(view: Tensor) -> bool:
@@ -210,6 +215,7 @@ def _collect(session: Session, request: Request, end: Any) -> Trace:
         results,
         session.released,
         session.deferred,
+        request.run_eagerly,
         request.arguments,
     )
 

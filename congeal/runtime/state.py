@@ -18,6 +18,7 @@ class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.tracer: Tracer | None = None
         self.grad_enabled = True
+        self.host_visits = 0  # how often a running program has printed or called Python
         self.upload: Callable[[Any], Any] | None = None  # while a GPU program calls Python
         # Running NumPy in a context with warnings off costs a twentieth of `np.errstate`.
         self.quiet = contextvars.Context()

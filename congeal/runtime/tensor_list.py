@@ -6,6 +6,8 @@ a `concat`, which a back end does in place. A list is immutable, and positions a
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -104,7 +106,15 @@ class RaggedList:
         return prims.reshape(run, shape=sizes)
 
     def part(self, start: Any, count: Any, step: int = 1) -> RaggedList:
-        return RaggedList(self.flat, _rows(self.table, start, count, step), self.pattern)
+        """It keeps only its stretch of `flat`, or joining two parts would double that."""
+        table = _rows(self.table, start, count, step)
+        columns = prims.transpose(table, perm=(1, 0))
+        offsets, *sizes = (_row(columns, at) for at in range(1 + len(self.pattern)))
+        ends = offsets + functools.reduce(operator.mul, sizes)
+        high = prims.reduce_max(_joined(ends, prims.zeros((1,), dtypes.int64)), axes=(0,))
+        low = prims.reduce_min(_joined(offsets, prims.reshape(high, shape=(1,))), axes=(0,))
+        shift = low * as_tensor([1, *[0] * len(self.pattern)], dtypes.int64)
+        return RaggedList(_rows(self.flat, low, high - low), table - shift, self.pattern)
 
     def ragged(self, pattern: Pattern) -> RaggedList:
         return RaggedList(self.flat, self.table, pattern)

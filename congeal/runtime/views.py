@@ -115,7 +115,7 @@ def _refuse_leaf(x: Tensor) -> None:
 def write(base: Tensor, path: tuple[Step, ...], value: Tensor, tracked: bool = True) -> None:
     """Give the part of `base` that `path` leads to a new value of the same type."""
     if value._base is not None:
-        value._read()
+        value._local()._read()
     if gpu.is_started:
         value = beside(value, base)
     tracked = tracked and state.grad_enabled and base.dtype in FLOATS

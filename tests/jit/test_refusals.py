@@ -1,6 +1,8 @@
 """What cannot be staged faithfully is refused, with the user's line and a remedy."""
 
+import functools
 import itertools
+import math
 import threading
 
 import numpy as np
@@ -126,6 +128,53 @@ def backward_records(x):
     return Recording.apply(x)
 
 
+@functools.cache
+def _noted(number):
+    SEEN.append(number)
+    return number
+
+
+def first_call_of_a_cached_function_writes(x):
+    return x * _noted(2) if x.sum() < 0 else x
+
+
+def _countdown(number):
+    if number > 0:
+        yield number
+        yield from _countdown(number - 1)
+
+
+def generator_is_recursive(x):
+    return list(_countdown(len(x)))
+
+
+def string_grows_in_each_pass(x):
+    text = ""
+    for value in x:
+        text += "+" if value > 1 else "-" if value < -1 else "0"
+    return text
+
+
+def _appended(items, count):
+    if count <= 0:
+        return items
+    longer = [*items, count]
+    _appended(longer, count - 1).append(0)
+    return longer
+
+
+def recursion_returns_an_argument_that_is_still_used(x):
+    return _appended([1], len(x))
+
+
+def staged_number_meets_a_complex_one(x):
+    return 1j * x[0].item() if x.sum() < 0 else None
+
+
+def staged_number_of_arguments_for_math(x):
+    return math.hypot(*x.tolist())
+
+
 ALIASED = "more than once|same object"
 CASES = [
     (one_row_many_times, ALIASED, "[0] = 1"),
@@ -144,6 +193,12 @@ CASES = [
     (random_array, "on each call", "randn(2)"),
     (file_is_opened, "on each call", "open("),
     (backward_records, "`backward` of a PyLayer changes", "Recording.apply"),
+    (first_call_of_a_cached_function_writes, "does more than compute", "_noted(2)"),
+    (generator_is_recursive, "a tensor ends this recursion", "_countdown"),
+    (string_grows_in_each_pass, "a new form in every pass", "for value in x"),
+    (recursion_returns_an_argument_that_is_still_used, ALIASED, "append(0)"),
+    (staged_number_meets_a_complex_one, "cannot take a value that depends", "1j *"),
+    (staged_number_of_arguments_for_math, "a number of arguments", "hypot("),
 ]
 
 
@@ -154,3 +209,37 @@ def test_refused(program, words, line):
     with refused(words, line):
         static(program, input_spec=[cg.static.InputSpec([None])])(x)
     assert not SEEN and not LOCK.locked()
+
+
+def _forgiving(x):
+    if x.sum() < 0:
+        try:
+            return x[int(x[0])] * [1, 2][int(x[1])]
+        except Exception:
+            return None
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "wrong"),
+    [
+        ("lists._position", lambda items, index, message: None),
+        ("lists.current", lambda: None),
+    ],
+)
+def test_a_fault_in_congeal_is_not_staged_as_the_users_error(function, wrong, monkeypatch):
+    monkeypatch.setattr(f"congeal.jit.staging.{function}", wrong)
+    with refused("congeal has failed", "[1, 2]["):
+        static(_forgiving)(tensor(1, 2))
+
+
+def test_a_failed_call_that_has_printed_says_that_it_has_not_written(capsys):
+    def step(x, at):
+        x[0] += 1
+        print("once")
+        return x[at]
+
+    x = tensor(1, 2)
+    with pytest.raises(IndexError, match="has written to no tensor"):
+        static(step)(x, cg.to_tensor(5))
+    assert x.tolist() == [1, 2] and capsys.readouterr().out == "once\n"

@@ -138,6 +138,17 @@ CASES = {
 
         return descend(x, int(count))
     """,
+    "finally writes to the base of a view that is being returned": """
+        def viewed(v):
+            try:
+                if v.sum():
+                    return v[:]
+            finally:
+                v[0] += 1
+
+        v = viewed(x * 1)
+        return y if v is None else v
+    """,
 }
 
 
@@ -162,6 +173,16 @@ def test_a_loaded_program_refuses_to_write_to_shared_inputs(tmp_path):
         with pytest.raises(ValueError, match="shares memory"):
             loaded(x, y)
     assert loaded(x, x.clone()).tolist() == [3.0, 6.0]
+
+
+def _overwrite(x, y):
+    x[:] = y
+
+
+def test_a_view_that_is_an_argument_is_written_from():
+    x, y = congeal.zeros([2]), congeal.to_tensor([1.0, 2.0])
+    congeal.jit.to_static(_overwrite, backend="reference")(x, y[::-1])
+    assert x.tolist() == [2.0, 1.0]
 
 
 def _copied(table):

@@ -171,7 +171,9 @@ class ConvertAccess(Converter):
             )
         else:
             function = self.visit(function)
-        node.func = self.expr(f"_cg.{caller}(F)", function, F=function)
+        is_spread = any(isinstance(argument, gast.Starred) for argument in node.args)
+        template = f"_cg.with_spread(_cg.{caller}, F)" if is_spread else f"_cg.{caller}(F)"
+        node.func = self.expr(template, function, F=function)
         if any(keyword.arg is None for keyword in node.keywords):
             node.func = self.expr("_cg.with_keywords(F)", function, F=node.func)
         node.args, node.keywords = self.visit_all(node.args), self.visit_all(node.keywords)

@@ -84,8 +84,9 @@ def _rewrite(function: FunctionType) -> Node:
     for node in gast.walk(definition):
         if isinstance(node, gast.TryStar):
             raise Unconvertible("it uses `except*`")
-        if isinstance(node, gast.Call) and getattr(node.func, "id", "") in _READS_ITS_FRAME:
-            raise Unconvertible(f"it calls `{node.func.id}`")
+        callee = getattr(node.func, "id", "") if isinstance(node, gast.Call) else ""
+        if callee in _READS_ITS_FRAME or (callee in ("vars", "dir") and not node.args):
+            raise Unconvertible(f"it calls `{callee}`")
     if "__class__" in code.co_freevars:
         make_super_explicit(definition)
     for converter in (

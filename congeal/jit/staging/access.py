@@ -12,7 +12,7 @@ import numpy as np
 from congeal.jit.staging import tables
 from congeal.jit.staging.aliases import may_be
 from congeal.jit.staging.origins import extends_library, is_foreign, is_users
-from congeal.jit.staging.protocols import users_special
+from congeal.jit.staging.protocols import special, users_special
 from congeal.jit.staging.session import current
 from congeal.jit.staging.slots import (
     CellSlot,
@@ -130,6 +130,8 @@ def get_attribute(owner: Any, name: Any, /, *default: Any, growing: bool = False
         return for_each(get_attribute, owner, name, *default)
     if is_staged(owner) and owner.kind is not float and name in ("bit_length", "bit_count"):
         return functools.partial(getattr(arithmetic, name), owner)
+    if is_staged(owner) and name in ("real", "imag"):
+        return +owner if name == "real" else getattr(owner.kind(), name)
     if default:
         is_there = has_attribute(owner, name)
         return session.branch(is_there, lambda: get_attribute(owner, name), lambda: default[0])
@@ -143,10 +145,12 @@ def get_attribute(owner: Any, name: Any, /, *default: Any, growing: bool = False
     if isinstance(owner, super):
         return _inherited(owner, name)
     if isinstance(owner, type):
+        if name == "__dict__":
+            session.guards.read_members(owner)
         session.guards.read_class_attribute(owner, name)
         return getattr(owner, name)
-    if method := users_special(owner, "__getattribute__"):
-        return method(name)
+    if is_users(class_attribute(type(owner), "__getattribute__")):  # a guard's own read meets it
+        return special(owner, "__getattribute__")(name)
     return _instance_attribute(owner, name, growing)
 
 
@@ -163,13 +167,11 @@ def _instance_attribute(owner: Any, name: str, growing: bool) -> Any:
             return present(
                 value, AttributeError, f"{cls.__name__!r} object has no attribute {name!r}"
             )
+    member = session.guards.read_class_of(owner, name)
     if member is UNBOUND:
         method = users_special(owner, "__getattr__")
         return method(name) if method else getattr(owner, name)
-    session.guards.read_class_attribute(cls, name)
-    return _through_descriptor(
-        class_attribute(cls, name), owner, name, lambda: getattr(owner, name)
-    )
+    return _through_descriptor(member, owner, name, lambda: getattr(owner, name))
 
 
 def _through_descriptor(member: Any, owner: Any, name: str, natively: Any) -> Any:
@@ -254,6 +256,10 @@ def store(owner: Any, name: str, value: Any) -> None:
         return session.callee(MethodType(setter, owner))(*arguments)
     if method := users_special(member, "__set__" if arguments else "__delete__"):
         return method(owner, *arguments)
+    if name == "__class__" and (session.guards.is_outside(owner) or len(session.paths.levels) > 1):
+        raise StagingError("a compiled function assigns to `__class__`", "do it outside")
+    if name == "__class__":
+        return object.__setattr__(owner, name, value)
     if isinstance(owner, Layer) and (isinstance(value, Layer) or "_parameters" not in vars(owner)):
         if id(owner) not in session.created:
             raise StagingError(

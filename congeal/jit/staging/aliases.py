@@ -86,11 +86,12 @@ class Aliases(Machinery):
 
     def __init__(self) -> None:
         self.groups: dict[int, Group] = {}
-        self.copies: set[int] = set()
+        self.copies: dict[int, list[Any]] = {}  # by the id of each, what it may stand for
+        self.picks: dict[int, Any] = {}  # the sites of those that stand only for outside objects
 
     def link(self, objects: list[Any], site: Any) -> None:
         """Record that the first object is a copy that stands for any of the others."""
-        self.copies.add(id(objects[0]))
+        self.copies.setdefault(id(objects[0]), []).extend(objects[1:])
         known = {self.groups[id(item)] for item in objects if id(item) in self.groups}
         group = max(known, key=lambda g: len(g.members), default=None) or Group()
         added = {id(item): item for item in objects}
@@ -100,6 +101,10 @@ class Aliases(Machinery):
         group.members |= added
         group.sites.add(site)
         self.groups.update(dict.fromkeys(added, group))
+
+    def pick_sites(self, pick: Any) -> set[Any]:
+        """The merges through which an outside object has become this copy."""
+        return {self.picks[key] for key in self.groups[id(pick)].members if key in self.picks}
 
 
 def may_be(member: Any, item: Any) -> bool:

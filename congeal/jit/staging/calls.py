@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import enum
 import functools
+import gc
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, cast
 
 from congeal.jit.convert import Unconvertible, convert, is_converted
-from congeal.jit.staging import overloads, prelude, purity, records, standard
+from congeal.jit.staging import logic, overloads, prelude, purity, records, standard
+from congeal.jit.staging.caches import CACHE_WRAPPER, call_cached
 from congeal.jit.staging.checks import is_constant
 from congeal.jit.staging.cursors import Cursor, iterate
 from congeal.jit.staging.host import call_on_host, label_of
@@ -30,6 +32,7 @@ from congeal.jit.staging.values import (
     has_run,
     has_staged_keys,
     is_staged_set,
+    plain_like,
 )
 from congeal.nn import Layer
 from congeal.runtime.errors import StagingError
@@ -37,11 +40,14 @@ from congeal.runtime.numbers import is_staged
 from congeal.runtime.state import Watched
 
 Function = Callable[..., Any]
-_CACHE_WRAPPER = type(functools.cache(len))
+_COMPARING_KEY = type(functools.cmp_to_key(max))
 _DISPATCHER = cast(Any, functools.singledispatch(len)).__code__
 _REWRITTEN = prelude.__name__, standard.__name__
-_READING_METHODS = {"keys", "values", "items", "get", "copy", "index", "count", "most_common"}
-_READS_ITS_FRAME = (super, globals, locals, dir)
+_READING_METHODS = {
+    *("keys", "values", "items", "get", "copy", "index", "count", "most_common"),
+    *("__contains__", "__getitem__", "__len__"),
+}
+_READS_ITS_FRAME = (super, globals, locals)
 
 
 def runtime() -> ModuleType:
@@ -59,7 +65,7 @@ def call(function: Any, is_statement: bool = False) -> Function:
     if type(function) is Direct:
         return function.function
     if session.is_idle or not callable(function):
-        return function
+        return plain_like(function)
     if isinstance(function, MethodType) and overloads.find(function.__func__):
         return functools.partial(call(function.__func__, is_statement), function.__self__)
     overload = overloads.find(function)
@@ -80,8 +86,11 @@ def _without_overload(function: Any, is_statement: bool) -> Function:
     if isinstance(function, functools.partial):
         target = call(function.func, is_statement)
         return functools.partial(target, *function.args, **function.keywords)
-    if isinstance(function, _CACHE_WRAPPER):
-        return functools.partial(_call_cached, function)
+    if isinstance(function, CACHE_WRAPPER):
+        return functools.partial(call_cached, function)
+    if type(function) is _COMPARING_KEY:  # no attribute gives its function
+        inner = next(x for x in gc.get_referents(function) if x is not _COMPARING_KEY)
+        return functools.partial(logic.Compared, inner)
     if isinstance(function, type):
         return function if function in _READS_ITS_FRAME else _constructor(function, is_statement)
     if isinstance(function, MethodType):
@@ -117,18 +126,11 @@ def _call_on_each(function: Function, owner: Choice, /, *args: Any, **kwargs: An
     return owner.each(lambda value: call(MethodType(function, value))(*args, **kwargs))
 
 
-def _call_cached(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The cache answers for plain arguments, and the guards ask it again before each call."""
-    guards = current().guards
-    if not guards.is_outside(function) or not is_constant((*args, *kwargs.values())):
-        return call(function.__wrapped__)(*args, **kwargs)
-    return guards.read_result(function, args, kwargs)
-
-
 def _dispatch(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a function that `singledispatch` has made."""
 
     def on(first: Any) -> Any:
+        current().guards.read_class_of(first)
         chosen = current().guards.read_result(function.dispatch, (first.__class__,), {})
         return call(chosen)(first, *args[1:], **kwargs)
 
@@ -180,6 +182,8 @@ def _constructor(cls: type, is_statement: bool) -> Function:
         return _foreign(cls, is_statement)
 
     def construct(*args: Any, **kwargs: Any) -> Any:
+        for name in ("__new__", "__init__"):
+            session.guards.read_class_attribute(cls, name)
         new: Any = cls.__new__
         if new is object.__new__:
             made: Any = object.__new__(cls)
@@ -242,7 +246,9 @@ def _foreign(function: Function, is_statement: bool) -> Function:
         elif purity.is_value_method(function):
             return resolved(run_now, function)(*args, **kwargs)
         elif not is_outer:
-            session.advance(owner)
+            is_collection = isinstance(owner, (Mapping, Sequence))
+            only_reads = is_collection and function.__name__ in _READING_METHODS
+            (session.check_progress if only_reads else session.advance)(owner)
             return resolved(function)(*args, **kwargs)
         kind = purity.host_number_kind(function, args, kwargs)
         if is_statement or kind is not None:

@@ -24,6 +24,7 @@ from congeal.runtime.numbers import select
 
 _MOST_ROUNDS = 12
 _ROUNDS_BEFORE_UNITING = 3
+_MOST_ALTERNATIVES = 32  # of a choice that late rounds still add to, as to a growing string
 
 
 class _Uniting(Snapshots):
@@ -50,13 +51,16 @@ class Carrier:
         self.depth = len(session.paths.levels)
         self.dead = {slot.key for slot in dead}
         self.slots: dict[Any, Slot] = {}
-        self.rounds = 0
+        self.rounds = self._widest = 0
         self._unsettled = "a variable"
 
     def open(self, form: Form, block: Block, within: Any = None) -> Any:
         """Start a round in `block`, with the state as its parameters; return the value."""
         self.rounds += 1
-        if self.rounds > _MOST_ROUNDS:
+        widest = max(len(node.children) * (node.kind == "choice") for node in form.nodes())
+        keeps_widening = self.rounds > _ROUNDS_BEFORE_UNITING and widest > self._widest
+        self._widest = max(widest, _MOST_ALTERNATIVES)
+        if self.rounds > _MOST_ROUNDS or keeps_widening:
             self._give_up()
         self.session.paths.open(Arm(block))
         value = self.load(form, add_params(form, block), within)

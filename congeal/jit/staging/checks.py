@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +35,7 @@ class Checks:
         self.namespace: dict[str, Any] = {
             "Tensor": Tensor,
             "ndarray": np.ndarray,
-            **{f.__name__: f for f in (as_argument, same_items, same_array)},
+            **{f.__name__: f for f in (as_argument, fails, same_items, same_array)},
         }
         self._constants: dict[int, str] = {}
         self._serials = itertools.count()
@@ -85,6 +85,15 @@ def is_constant(value: Any) -> bool:
     if type(value) is tuple:
         return all(map(is_constant, value))
     return type(value) in PLAIN or isinstance(value, (type, np.dtype))
+
+
+def fails(query: Callable[[], Any], kind: type[Exception], args: tuple[Any, ...]) -> bool:
+    """Whether a call still raises an exception of this type, with these arguments."""
+    try:
+        query()
+    except Exception as error:
+        return type(error) is kind and repr(error.args) == repr(args)
+    return False
 
 
 def same_items(items: Collection[Any], expected: Collection[Any]) -> bool:

@@ -17,6 +17,7 @@ from congeal.jit.staging.values import (
     has_staged_keys,
     is_staged_set,
     is_symbolic,
+    plain_like,
     range_length,
 )
 from congeal.runtime.errors import StagingError
@@ -153,6 +154,8 @@ def iterate(items: Any) -> Iterator[Any]:
         if users_special(iterator, "__next__"):
             return session.callee(prelude.drain)(iterator)
         return iterate(iterator)
+    if is_staged(items):
+        return iter(plain_like(items))  # raises
     if isinstance(items, range):
         return Counting(items.start, items.step, items.stop)
     if type(items) is tables.View:

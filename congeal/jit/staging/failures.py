@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from congeal.jit.staging.faults import internal_failure
 from congeal.runtime import prims
 from congeal.runtime.errors import StagingError
 from congeal.runtime.ir import Op
@@ -45,9 +46,6 @@ def bookkeeping() -> Iterator[None]:
     except (StagingError, RecursionError, MemoryError):
         raise
     except Exception as error:
-        raise StagingError(
-            f"congeal has failed to join the paths through this code ({error})",
-            "please report this; a simpler form of the branch or loop may work",
-        ) from error
+        raise internal_failure(error) from error
     finally:
         session.handlers = handlers  # type: ignore[attr-defined]

@@ -46,6 +46,7 @@ class Form:
     payload: Any = None
     shape: tuple[Any, ...] = ()  # of a tensor, whose dtype is `meta`
     wants_gradient: bool = False
+    is_outside: bool = False  # on every path, it is one of the objects that outlive the call
     tag: Form | None = None  # of a choice
     element: Form | None = None  # of a run, whose children are the parts of its columns
 

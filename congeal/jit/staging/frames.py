@@ -7,13 +7,16 @@ from types import FunctionType
 from typing import Any
 
 from congeal.jit.staging.aliases import Machinery
+from congeal.jit.staging.faults import exit_for
 from congeal.jit.staging.logic import truth
 from congeal.jit.staging.paths import Split
 from congeal.jit.staging.session import current
-from congeal.jit.staging.signals import Exit, Jump, exit_for, is_path_end
+from congeal.jit.staging.signals import Exit, Jump, is_path_end
 from congeal.jit.staging.slots import CellSlot
 from congeal.runtime.errors import StagingError
 from congeal.runtime.numbers import is_staged
+
+_DEEPEST_RECURSION = 48  # inlined calls of one function, each under a further test on a tensor
 
 
 class Frame(Machinery):
@@ -22,17 +25,27 @@ class Frame(Machinery):
     def __init__(self, variables: FunctionType) -> None:
         cells = zip(variables.__code__.co_freevars, variables.__closure__ or (), strict=True)
         self.slots = {name: CellSlot(cell, name) for name, cell in cells}
-        self.session = current()
+        self.session, self.code = current(), variables.__code__
         self.result: Any = None
         self.depth = len(self.session.paths.levels)  # those beyond it are this generator's own
         self.holds_regions = False
 
     def __enter__(self) -> Frame:
+        if self.depth > _DEEPEST_RECURSION:
+            self._refuse_endless_recursion()
         self.session.frames.append(self)
         for slot in self.slots.values() if not self.session.is_idle else ():
             self.session.guards.read_slot(slot)  # a `nonlocal` may be outside the trace
             self.session.paths.touch(slot)
         return self
+
+    def _refuse_endless_recursion(self) -> None:
+        depths = {frame.depth for frame in self.session.frames if frame.code is self.code}
+        if len(depths) >= _DEEPEST_RECURSION:
+            raise StagingError(
+                "a tensor ends this recursion, which is a generator or gets new objects each time",
+                "return a list in place of yielding, and pass tensors, numbers, lists or tuples",
+            )
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
         self.session.frames.remove(self)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from types import FunctionType
+from collections.abc import Collection, Iterable
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from congeal.jit.convert import is_converted
@@ -32,6 +33,9 @@ from congeal.runtime.tensor import Tensor
 
 if TYPE_CHECKING:
     from congeal.jit.staging.session import Session
+
+# What Python's own functions call on an object that they are given, to hash, compare or show it.
+_USED_BY_PYTHON = ("__eq__", "__hash__", "__repr__", "__str__")
 
 
 class Guards(Outside):
@@ -75,9 +79,14 @@ class Guards(Outside):
         """Make a call outside the trace, and guard that it gives the same before each run."""
         self.pin(getattr(function, "__self__", function))
         query = functools.partial(function, *args, **kwargs)
-        with untraced():
-            value = query()
         label = f"{getattr(function, '__name__', 'a call')}({', '.join(map(repr, args))})"
+        try:
+            with untraced():
+                value = query()
+        except Exception as error:
+            operands = ", ".join(map(self.checks.constant, (query, type(error), error.args)))
+            self.checks.require(f"fails({operands})", label)
+            raise
         return self.admit(value, f"{self.checks.constant(query)}()", label)
 
     def read_function(self, function: FunctionType) -> None:
@@ -179,12 +188,12 @@ class Guards(Outside):
 
     def read_class_attribute(self, cls: type, name: str) -> Any:
         """Guard what a class of the user's holds or inherits, and return it."""
-        owner = next((base for base in cls.__mro__ if name in vars(base)), cls)
-        is_new = not (is_library(cls) or is_foreign(cls)) and self._once(
-            "class", self.checks.constant(cls), name
+        is_new = self._once("class", id(cls), name) and _is_users_class(cls)
+        owner = (
+            next((base for base in cls.__mro__ if name in vars(base)), object) if is_new else cls
         )
         for base in cls.__mro__[: cls.__mro__.index(owner) + 1] if is_new else ():
-            if is_library(base) or is_foreign(base):
+            if not _is_users_class(base):
                 continue
             slot, members = AttributeSlot(base, name), self.checks.constant(vars(base))
             self.known(base, base.__name__)
@@ -195,6 +204,46 @@ class Guards(Outside):
                 if seen is not slot.get():
                     self._install(slot, seen)
         return class_attribute(cls, name)
+
+    def read_class_of(self, value: Any, *names: str) -> Any:
+        """Guard which class an object has, and what that holds under `names`; give the last."""
+        source, cls = self.outside.get(id(value)), type(value)
+        # The type of an object that is fetched has been guarded.
+        if source and source.is_pinned and self._once("type", id(value)) and _is_users_class(cls):
+            condition = f"type({source.expression}) is {self.checks.constant(cls)}"
+            self.checks.require(condition, source.label, isinstance(value, Watched))
+        member = UNBOUND
+        for name in names:
+            member = self.read_class_attribute(cls, name)
+        return member
+
+    def read_members(self, owner: Any) -> None:
+        """Guard all the names that a module or a class holds, and their values."""
+        if isinstance(owner, ModuleType):
+            self.read_namespace(vars(owner))
+            self.read_whole(vars(owner))
+        elif _is_users_class(owner) and self._once("members", id(owner)):
+            self._guard_names(self.checks.constant(vars(owner)), vars(owner), owner.__name__)
+            for name in [name for name in vars(owner) if not name.startswith("__")]:
+                self.read_class_attribute(owner, name)
+
+    def read_whole(self, table: Any) -> None:
+        """If `table` holds a module's variables, guard them all, and which there are."""
+        if id(table) in self.namespaces and self._once("whole", id(table)):
+            source = self.known(table)
+            written = self.stored.get(id(table), set())
+            self._guard_names(source.expression, table, source.label, written)
+            for name in [name for name in table if not name.startswith("__")]:
+                self.read_slot(GlobalSlot(table, name))
+
+    def _guard_names(
+        self, expression: str, names: Iterable[str], label: str, written: Collection[str] = ()
+    ) -> None:
+        kept = self.checks.constant([name for name in names if name not in written])
+        if written:
+            skipped = self.checks.constant(tuple(written))
+            expression = f"[name for name in {expression} if name not in {skipped}]"
+        self.checks.require(f"list({expression}) == {kept}", f"the names in {label}")
 
     def read_computed(self, owner: Any, name: str) -> Any:
         """An attribute that a descriptor of Python's computes."""
@@ -229,6 +278,7 @@ class Guards(Outside):
             elif isinstance(value, Watched):
                 self.watch(value, fully=True)
             elif is_plain_instance(value) and not extends_library(value):
+                self.read_class_of(value, *_USED_BY_PYTHON)
                 if id(value) in self.outside and self._once("exposed", id(value)):
                     self._read_attributes(self.outside[id(value)])
                 pending += attributes(value).values()
@@ -243,6 +293,10 @@ class Guards(Outside):
             )
         for name in attributes(value):
             self.read_slot(AttributeSlot(value, name))
+
+
+def _is_users_class(cls: type) -> bool:
+    return not (is_library(cls) or is_foreign(cls))
 
 
 def _is_traced(value: Any) -> bool:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
+from types import CellType
 from typing import Any, NamedTuple
 
 from congeal.jit.staging.aliases import Machinery
+from congeal.jit.staging.faults import exit_for
 from congeal.jit.staging.logic import truth
 from congeal.jit.staging.origins import is_library
 from congeal.jit.staging.paths import clock
@@ -18,11 +20,14 @@ from congeal.jit.staging.signals import (
     Exit,
     Raised,
     Retrace,
-    exit_for,
     is_path_end,
 )
+from congeal.jit.staging.slots import CellSlot
 from congeal.jit.staging.values import Choice
 from congeal.runtime.errors import StagingError
+
+# A generator has its own blocks among the handlers, and a stack can be unwound on one path only.
+_NOT_WATCHING = (contextlib._GeneratorContextManager, contextlib.ExitStack, contextlib.nullcontext)
 
 
 def resume(pending: Any) -> None:
@@ -133,13 +138,13 @@ class Finally(_Block):
             if exit.target not in (self, NEVER):
                 exit.target, exit.value = self, Exit(exit.target, exit.value)
         landed = self.session.paths.switch(current, self)
-        self.pending = landed and landed.value
+        self.pending = self.session.pending[self] = landed and landed.value
         return landed is not None
 
     def resume(self) -> None:
         if self.interrupt is not None:
             raise self.interrupt
-        resume(self.pending)
+        resume(self.session.pending.pop(self))
 
 
 def _is_exception(pending: Any) -> bool:
@@ -159,13 +164,13 @@ class Context(Finally):
                 f"{type(manager).__name__!r} object does not support the context manager protocol"
             )
         self.manager = manager
+        self.session.has_exit_stack |= isinstance(manager, contextlib.ExitStack)
         self.switches_mode = type(manager) is not Choice and is_library(type(manager))
 
     def catches(self, kind: type) -> bool:
         if type(self.manager) is contextlib.suppress:
             return issubclass(kind, vars(self.manager)["_exceptions"])
-        # The generator of a `contextmanager` could be resumed on one of the two paths only.
-        return type(self.manager).__module__ != "contextlib"
+        return not isinstance(self.manager, _NOT_WATCHING)
 
     def __enter__(self) -> Any:
         entered = special(self.manager, "__enter__")()
@@ -176,8 +181,42 @@ class Context(Finally):
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
         if self.switches_mode:
             return bool(self.manager.__exit__(kind, error, traceback))
-        if not super().__exit__(kind, error, traceback):
+        if is_path_end(error) and self._ends_in_both_ways(error):
+            self._finish_generator(error)
+            return True
+        try:
+            return super().__exit__(kind, error, traceback) and self._leave(kind, error, traceback)
+        finally:
+            self.session.pending.pop(self, None)
+
+    def _ends_in_both_ways(self, error: BaseException | None) -> bool:
+        """Whether a `contextmanager` would get an exception on one path, but not on all."""
+        if type(self.manager) is not contextlib._GeneratorContextManager:
             return False
+        exits = [exit_for(error, self), *self.session.paths.waiting(self.start)]
+        return len(exits) > 1 and any(type(exit.target) is Raised for exit in exits)
+
+    def _finish_generator(self, error: BaseException | None) -> None:
+        """It can be resumed only once, but its own handlers see the exceptions that wait."""
+        session, current, pending = self.session, exit_for(error, self), CellSlot(CellType(None))
+        self._stop_watching()
+        for exit in (current, *session.paths.waiting(self.start)):
+            if exit.target not in (self, NEVER) and type(exit.target) is not Raised:
+                exit.target, exit.value = self, Exit(exit.target, exit.value)
+        with session.holding(pending.owner):
+            try:
+                if landed := session.paths.switch(current, self):
+                    session.paths.write(pending, landed.value)
+                    next(self.manager.gen)
+                else:
+                    self.manager.gen.throw(error)
+            except StopIteration:
+                pass
+            else:
+                raise RuntimeError("generator didn't stop")
+        resume(pending.get())
+
+    def _leave(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
         leave, pending = special(self.manager, "__exit__"), self.pending
         if self.interrupt is not None:
             return bool(leave(kind, error, traceback))

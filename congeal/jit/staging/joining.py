@@ -67,6 +67,7 @@ class Joiner:
             return first
         form = copy.copy(first)
         form.payload, form.origins = None, first.origins | last.origins
+        form.is_outside = first.is_outside and last.is_outside and not self.by_value
         is_constant = type(first.same) in (bool, int, float)
         if not _is_same(first.same, last.same) or (self.by_value and not is_constant):
             form.same = DIFFERS

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -9,14 +10,14 @@ from typing import Any
 
 from congeal.jit.staging import prelude, sets, tables
 from congeal.jit.staging.origins import is_users
-from congeal.jit.staging.protocols import by_users_methods, users_special
+from congeal.jit.staging.protocols import by_users_methods, special_member, users_special
 from congeal.jit.staging.session import current
-from congeal.jit.staging.slots import class_attribute
 from congeal.jit.staging.standard import mappings
 from congeal.jit.staging.values import (
     Choice,
     StagedRange,
     Text,
+    as_python,
     for_each,
     has_run,
     has_staged_keys,
@@ -26,6 +27,7 @@ from congeal.jit.staging.values import (
     is_symbolic,
     list_length,
     members_of,
+    plain_like,
     range_length,
 )
 from congeal.runtime import interchange
@@ -58,8 +60,9 @@ def truth(value: Any) -> Any:
         return True
     if has_staged_keys(value) or is_staged_set(value) or type(value) is tables.View:
         return current().callee(len)(value) > 0
-    name = "__bool__" if hasattr(type(value), "__bool__") else "__len__"
-    method = users_special(value, name)
+    method = users_special(value, "__bool__")
+    if not hasattr(type(value), "__bool__"):
+        method = users_special(value, "__len__")
     return truth(method()) if method else bool(value)
 
 
@@ -125,7 +128,7 @@ def is_same(left: Any, right: Any) -> Any:
 def _order(left: Any, name: str, right: Any) -> Any:
     session, function = current(), getattr(operator, name)
     if session.is_idle or (type(left) in _QUICK and type(right) in _QUICK):
-        return function(left, right)
+        return as_python(function, left, right)
     if type(left) is Choice and name in ("eq", "ne"):
         values = [right, *left.alternatives.values()]
         if all(type(value) in _CONSTANTS for value in values):
@@ -153,12 +156,28 @@ def _order(left: Any, name: str, right: Any) -> Any:
         is_equal = session.callee(mappings.equal_dicts)(left, right)
         return is_equal if name == "eq" else not_(is_equal)
     session.guards.expose(left, right)
-    return function(left, right)
+    return as_python(function, left, right)
+
+
+class Compared:
+    """What a key from `functools.cmp_to_key` makes of an item."""
+
+    __hash__: Any = None
+
+    def __init__(self, function: Callable[[Any, Any], Any], obj: Any) -> None:
+        self.function, self.obj = function, obj
+
+    def _compare(self, other: Compared, name: str) -> Any:
+        return _order(current().callee(self.function)(self.obj, other.obj), name, 0)
+
+
+for _name in ORDERINGS.values():
+    setattr(Compared, f"__{_name}__", functools.partialmethod(Compared._compare, name=_name))
 
 
 def _has_own_order(value: Any) -> bool:
     methods = ("__eq__", "__lt__", "__gt__")
-    return any(is_users(class_attribute(type(value), name)) for name in methods)
+    return type(value) is Compared or any(is_users(special_member(value, name)) for name in methods)
 
 
 def needs_conversion(*values: Any, **named: Any) -> bool:
@@ -183,6 +202,8 @@ def contains(container: Any, item: Any) -> Any:
         return item in container
     if Choice in (type(container), type(item)):
         return for_each(contains, container, item)
+    if is_staged(container):
+        return operator.contains(plain_like(container), item)  # raises
     if isinstance(container, Tensor):
         return truth((container == item).any())
     if method := users_special(container, "__contains__"):
@@ -205,4 +226,6 @@ def contains(container: Any, item: Any) -> Any:
         return session.callee(prelude.contains)(items, item)
     if hasattr(container, "__contains__"):
         return session.callee(container.__contains__)(item)
-    return session.callee(operator.contains)(container, item)
+    if not (hasattr(container, "__iter__") or hasattr(container, "__getitem__")):
+        return operator.contains(container, item)  # raises
+    return session.callee(prelude.contains)(container, item)

@@ -11,13 +11,14 @@ from congeal.jit.staging.aliases import Machinery
 from congeal.jit.staging.carrying import Carrier
 from congeal.jit.staging.cursors import Cursor, iterate
 from congeal.jit.staging.failures import bookkeeping
+from congeal.jit.staging.faults import exit_for
 from congeal.jit.staging.forms import Form
 from congeal.jit.staging.frames import Frame
 from congeal.jit.staging.handlers import resume
 from congeal.jit.staging.logic import truth
 from congeal.jit.staging.paths import clock
 from congeal.jit.staging.session import current
-from congeal.jit.staging.signals import NEVER, Exit, Jump, Raised, exit_for, is_path_end
+from congeal.jit.staging.signals import NEVER, Exit, Jump, Raised, is_path_end
 from congeal.jit.staging.transport import flatten_fully
 from congeal.runtime import prims
 from congeal.runtime.errors import StagingError, user_location

@@ -8,11 +8,18 @@ from typing import Any
 import numpy as np
 
 from congeal.jit.staging import lists, sets, subscripts, tables
-from congeal.jit.staging.protocols import by_users_methods, users_special
+from congeal.jit.staging.protocols import by_users_methods, special_member, users_special
 from congeal.jit.staging.session import current
 from congeal.jit.staging.slots import CONTAINERS
 from congeal.jit.staging.text import modulo
-from congeal.jit.staging.values import Choice, for_each, has_staged_keys, is_staged_set
+from congeal.jit.staging.values import (
+    UNBOUND,
+    Choice,
+    as_python,
+    for_each,
+    has_staged_keys,
+    is_staged_set,
+)
 from congeal.runtime.numbers import convert, is_staged
 from congeal.runtime.tensor import Tensor
 
@@ -37,6 +44,8 @@ def binary(left: Any, name: str, right: Any) -> Any:
             return lists.repeat(items, count)
     if name == "pow" and isinstance(left, int) and is_staged(right) and right.kind is int:
         return session.branch(right < 0, lambda: convert(left, float) ** right, lambda: left**right)
+    if name in _SET_OPERATORS and tables.View in (type(left), type(right)):
+        return sets.combine(name, sets.collect(left), right)
     if name in _SET_OPERATORS and (is_staged_set(left) or is_staged_set(right)):
         return sets.combine(name, left, right)
     if name == "or" and (has_staged_keys(left) or has_staged_keys(right)):
@@ -44,7 +53,7 @@ def binary(left: Any, name: str, right: Any) -> Any:
             return augment(united, name, right)
     session.check_progress(left)
     session.check_progress(right)
-    return function(left, right)
+    return as_python(function, left, right)
 
 
 def unary(name: str, value: Any) -> Any:
@@ -62,7 +71,7 @@ def augment(value: Any, name: str, other: Any) -> Any:
         return getattr(operator, in_place)(value, other)
     if type(value) is Choice:
         return value.each(lambda alternative: augment(alternative, name, other))
-    if not hasattr(type(value), in_place):
+    if special_member(value, in_place) is UNBOUND:
         return binary(value, name, other)
     if type(other) is Choice:
         return for_each(augment, value, name, other)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from types import FunctionType, MethodType
 from typing import Any
@@ -41,9 +42,15 @@ def extends_library(value: Any) -> bool:
 def is_foreign(thing: Any) -> bool:
     """Whether a function or class belongs to Python itself or to an array library."""
     module = home(thing)
-    if module in _CONVERTED_STANDARD_MODULES:
+    if module in _CONVERTED_STANDARD_MODULES or _is_derived_ordering(thing):
         return False
     return module.partition(".")[0] in ARRAY_LIBRARIES or is_standard(module)
+
+
+def _is_derived_ordering(thing: Any) -> bool:
+    """`functools.total_ordering` adds methods that test what the user's own one gives."""
+    is_from_functools = type(thing) is FunctionType and thing.__globals__ is vars(functools)
+    return is_from_functools and "_from_" in thing.__code__.co_name
 
 
 def is_users(thing: Any) -> bool:

@@ -123,10 +123,13 @@ def contains(items: Any, wanted: Any) -> bool:
     return False
 
 
-def index_of(items: Any, wanted: Any, /) -> int:
-    """`items.index(wanted)`."""
+def index_of(items: Any, wanted: Any, start: Any = 0, stop: Any = None, /) -> int:
+    """`items.index(wanted, start, stop)`."""
+    start = max(start + len(items), 0) if start < 0 else start
+    stop = stop + len(items) if stop is not None and stop < 0 else stop
     for index, item in enumerate(items):
-        if are_one(item, wanted) or item == wanted:
+        is_inside = (are_one(start, 0) or index >= start) and (stop is None or index < stop)
+        if is_inside and (are_one(item, wanted) or item == wanted):
             return index
     raise ValueError(f"{wanted!r} is not in list")
 

@@ -19,20 +19,25 @@ def special(value: Any, name: str) -> Any:
     if session.is_idle:
         return MethodType(method, value)
     if isinstance(method, FunctionType):
-        session.guards.read_class_attribute(type(value), name)
+        special_member(value, name)
         return session.callee(MethodType(method, value))
     return session.callee(getattr(value, name))
 
 
+def special_member(value: Any, name: str) -> Any:
+    """What the class of `value` has under `name`, or UNBOUND; either is guarded."""
+    return current().guards.read_class_of(value, name)
+
+
 def users_special(value: Any, name: str) -> Any:
     """As `special`, or None unless it is the user who has written that method."""
-    return special(value, name) if is_users(class_attribute(type(value), name)) else None
+    return special(value, name) if is_users(special_member(value, name)) else None
 
 
 def by_users_methods(left: Any, name: str, right: Any, reflected: str) -> Any:
     """The result of an operator if the user has written a method for it; else NotImplemented."""
     attempts = [(left, name, right), (right, reflected, left)]
-    if not any(is_users(class_attribute(type(owner), word)) for owner, word, _ in attempts):
+    if not any(is_users(special_member(owner, word)) for owner, word, _ in attempts):
         return NotImplemented
     if type(right) is not type(left) and isinstance(right, type(left)):
         inherited = class_attribute(type(right), reflected) is class_attribute(

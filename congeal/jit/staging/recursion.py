@@ -12,6 +12,7 @@ from congeal.jit.staging.carrying import Carrier
 from congeal.jit.staging.failures import bookkeeping
 from congeal.jit.staging.forms import Form, Varying, leaf_dtype
 from congeal.jit.staging.paths import clock
+from congeal.jit.staging.results import Results, forget_arguments, shares_new
 from congeal.jit.staging.session import Session, current
 from congeal.jit.staging.signals import NEVER, Exit, Jump, Retrace
 from congeal.jit.staging.transport import flatten_fully
@@ -85,7 +86,8 @@ class _Recursion:
 
     def __init__(self, session: Session, function: FunctionType, arguments: Any) -> None:
         self.session, self.function, self.arguments = session, function, arguments
-        self.carrier = Carrier(session, arguments)
+        self.results = Results(session.aliases)
+        self.carrier = Carrier(session, arguments, self.results)
         self.params = self.wider = self.carrier.join(self.carrier.snapshot(arguments))
         self.result: Form | None = None
         self.is_settled = False
@@ -93,6 +95,8 @@ class _Recursion:
     def stage(self) -> Any:
         session, carrier = self.session, self.carrier
         while not self.is_settled:
+            if self.result is not None and self.params is not self.wider:
+                forget_arguments(self.result, self.wider)
             self.is_settled, self.has_new_slots, self.params = True, False, self.wider
             leaves = self.result.leaves() if self.result else []
             shapes = [
@@ -110,8 +114,10 @@ class _Recursion:
                 )
             elif after is not None:
                 previous, self.result = self.result, carrier.join(self.result, after)
-                self.is_settled &= previous is not None and carrier.is_settled(
-                    previous, self.result
+                self.is_settled &= (
+                    previous is not None
+                    and carrier.is_settled(previous, self.result)
+                    and shares_new(previous) == shares_new(self.result)
                 )
             elif self.wider is self.params:
                 raise StagingError("no path through this recursion returns", "give it a base case")
@@ -119,9 +125,9 @@ class _Recursion:
         with bookkeeping():
             with session.inside(body := self.region.body):
                 body.results = flatten_fully(after, self.result)
-            inputs = flatten_fully(carrier.snapshot(self.arguments), self.params)
+            inputs = flatten_fully(snapshot := carrier.snapshot(self.arguments), self.params)
             outputs = session.emit(prims.call, *inputs, regions=[body], function=self.region)
-        return self._finish(outputs)
+        return self._finish(outputs, snapshot)
 
     def _trace_body(self) -> Form | None:
         session, carrier, since = self.session, self.carrier, next(clock)
@@ -135,6 +141,8 @@ class _Recursion:
         end = session.paths.gather(carrier.depth, current, carrier)
         self.has_new_slots |= carrier.find_slots()
         after = carrier.snapshot(end.value) if end else None
+        if after is not None:
+            self.results.trace_back(after, carrier.is_old)
         carrier.close()
         return after
 
@@ -151,14 +159,14 @@ class _Recursion:
                 with bookkeeping():
                     inputs = flatten_fully(snapshot, self.params)
                     outputs = self.session.emit(prims.recur, *inputs, function=self.region)
-                return self._finish(outputs)
+                return self._finish(outputs, snapshot)
         self.is_settled = False
         raise Jump(NEVER)
 
-    def _finish(self, outputs: Any) -> Any:
+    def _finish(self, outputs: Any, arguments: Form) -> Any:
         def leave(exit: Exit) -> Any:
             return exit.value if exit.target is self else exit.take()
 
         assert self.result is not None
-        exit = self.carrier.load(self.result, outputs)
+        exit = self.carrier.load(self.results.of_call(self.result, arguments), outputs)
         return exit.each(leave) if type(exit) is Choice else leave(exit)

@@ -20,13 +20,12 @@ from congeal.jit.staging.loops import Loop
 from congeal.jit.staging.operators import augment, binary, unary
 from congeal.jit.staging.resolving import resolved
 from congeal.jit.staging.session import current
+from congeal.jit.staging.spreading import spread, spread_keywords, with_keywords, with_spread
 from congeal.jit.staging.text import formatted
 from congeal.jit.staging.values import (
     UNBOUND,
     Choice,
     has_run,
-    is_optional,
-    is_table,
     join_text,
     list_length,
 )
@@ -59,8 +58,12 @@ __all__ = [
     "not_",
     "or_",
     "run",
+    "spread",
+    "spread_keywords",
     "truth",
     "unary",
+    "with_keywords",
+    "with_spread",
 ]  # fmt: skip
 
 _SELF_MATCHING = (bool, bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple)
@@ -139,31 +142,6 @@ def new_dict(*entries: tuple[Any, ...]) -> dict[Any, Any]:
             else:
                 call(made.update)(entry[0] if hasattr(entry[0], "keys") else {**entry[0]})
     return made
-
-
-def spread(items: Any) -> Any:
-    """What `*items` stands for."""
-    result = items if current().is_idle else call(list)(items)
-    return result.refuse() if type(result) is Choice else result
-
-
-def spread_keywords(table: Any) -> Any:
-    """What `**table` stands for."""
-    if type(table) is Choice or is_table(table):
-        raise StagingError("the names of these keywords depend on a tensor", "pass them one by one")
-    return table
-
-
-def with_keywords(function: Any) -> Any:
-    """`function`, made to take keywords that only some paths have."""
-
-    def call_with(*args: Any, **kwargs: Any) -> Any:
-        name = next((name for name, value in kwargs.items() if is_optional(value)), None)
-        if name is None:
-            return function(*args, **{k: x for k, x in kwargs.items() if x is not UNBOUND})
-        return kwargs[name].each(lambda value: call_with(*args, **kwargs | {name: value}))
-
-    return function if current().is_idle else call_with
 
 
 def unpack(value: Any, shape: tuple[Any, ...]) -> Any:

@@ -13,10 +13,11 @@ from congeal.jit.staging import prelude
 from congeal.jit.staging.aliases import Aliases, may_be, reachable
 from congeal.jit.staging.elements import Elements
 from congeal.jit.staging.failures import FALLIBLE, bookkeeping, check_ahead
+from congeal.jit.staging.faults import exit_for
 from congeal.jit.staging.guards import Guards
 from congeal.jit.staging.merging import Merge
 from congeal.jit.staging.paths import Arm, Paths, Split
-from congeal.jit.staging.signals import NEVER, Exit, Raised, Retrace, exit_for, is_path_end
+from congeal.jit.staging.signals import NEVER, Exit, Raised, Retrace, is_path_end
 from congeal.jit.staging.slots import GradSlot, Progress, ProgressSlot, Slot, TensorSlot
 from congeal.jit.staging.snapshots import Snapshots
 from congeal.jit.staging.templates import as_failure, staged_exception
@@ -60,8 +61,10 @@ class Session(Tracer):
         self.loops: list[Any] = []
         self.calls: list[Any] = []
         self.handlers: list[Any] = []  # the `try` and `with` blocks that an exception would meet
+        self.pending: dict[Any, Any] = {}  # by block, the exit that waits for its cleanup
         self.speculations: list[Location | None] = []  # Python loops that are staged on trial
         self.has_speculated = False
+        self.has_exit_stack = False  # whose callbacks a check that fails in the program would skip
         self.driven: Any = None  # the generator that a converted loop is advancing
         self.holes: list[Hole] | None = None  # while Python formats values that are staged
         self.created: dict[int, Any] = {}  # library objects that this trace has made
@@ -157,7 +160,7 @@ class Session(Tracer):
         """A test for the objects that the user's code can reach now, but through `apart_from`."""
         outside = self.guards.outside
         roots = [*more, *(slot.owner for frame in self.frames for slot in frame.slots.values())]
-        roots += [*self._held, *(loop.source for loop in self.loops)]
+        roots += [*self._held, *self.pending.values(), *(loop.source for loop in self.loops)]
         written = (slot for level in self.paths.levels for slot, _ in level.undo.values())
         roots += [slot.get() for slot in written if id(slot.owner) in outside]
         stop = outside if apart_from is None else {*outside, id(apart_from)}
@@ -205,15 +208,19 @@ class Session(Tracer):
             is_seen = self.existing(self.aliases, on_this_path=True, apart_from=home.container)
             if not any(map(is_seen, rivals)) and self.elements.put_back(item):
                 return
-        kind, kept = Tensor if isinstance(item, Tensor) else object, self.lessons.by_identity
-        if untried := [site for site in group.sites if site and kind not in kept[site]]:
-            for site in untried:
-                kept[site] |= {kind, object}
-            raise Retrace
+        self.stop_copying(item, group.sites)
         raise StagingError(
             f"this {type(item).__name__} may be the same object as another, depending on a tensor",
             "copy it (`clone()`, `copy()`) before changing it, or build a new one",
         )
+
+    def stop_copying(self, item: Any, sites: Iterable[Location | None]) -> None:
+        """Start again, unless these merges have already kept objects like `item` themselves."""
+        kind, kept = Tensor if isinstance(item, Tensor) else object, self.lessons.by_identity
+        if untried := [site for site in sites if site and kind not in kept[site]]:
+            for site in untried:
+                kept[site] |= {kind, object}
+            raise Retrace
 
     def check_key(self, key: Any) -> None:
         """A merged copy of a tensor does not hash as the tensor does."""
@@ -227,6 +234,7 @@ class Session(Tracer):
 
     def needs_order(self, keys: Collection[Any]) -> None:
         """The order of a dict with these keys is about to be seen."""
+        self.guards.read_whole(keys)
         in_doubt = self._unordered_keys and len(keys) > 1 and not self.lessons.exact_order
         if in_doubt and not self._unordered_keys.isdisjoint(keys):
             self.lessons.exact_order = True

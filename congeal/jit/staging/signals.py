@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
-from congeal.runtime.errors import PACKAGE_FOLDER, Location, StagingError, locate
+from congeal.runtime.errors import Location, StagingError, locate
 
 
 class Jump(BaseException):
@@ -61,23 +61,3 @@ def is_path_end(error: BaseException | None) -> bool:
     if isinstance(error, (StagingError, RecursionError, MemoryError)):
         return False
     return error is None or isinstance(error, (Jump, Exception, SystemExit))
-
-
-def exit_for(error: BaseException | None, otherwise: Any = None, value: Any = None) -> Exit:
-    """How a path ends that raised `error`; with none, it goes to `otherwise`."""
-    if error is None:
-        return Exit(otherwise, value)
-    if isinstance(error, Jump):
-        return Exit(error.target, error.value)
-    return Exit(Raised(type(error), raised_at(error), len(error.args)), error)
-
-
-def raised_at(error: BaseException) -> Location | None:
-    """The innermost line of the user's code in the exception's traceback."""
-    location, entry = None, error.__traceback__
-    while entry is not None:
-        code = entry.tb_frame.f_code
-        if not code.co_filename.startswith((PACKAGE_FOLDER, "<congeal")):
-            location = Location(code.co_filename, entry.tb_lineno, code.co_name)
-        entry = entry.tb_next
-    return vars(error).get(RAISED_AT) or location

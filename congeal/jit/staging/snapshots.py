@@ -100,7 +100,7 @@ class Snapshots:
             return atom(value)
         form = self._structure(parts)
         if parts.kind in MUTABLE:
-            form.origins = {id(value): value}
+            form.origins, form.is_outside = {id(value): value}, self._is_outside(value)
         if is_old:
             form.same = value
         return form
@@ -150,8 +150,11 @@ class Snapshots:
         value = self.session.value_of(local)
         form = tensor_form(value.dtype, value.shape, not local._stop_gradient)
         form.payload, form.origins = value, {id(local._root()): local._root()}
-        form.same = tensor if is_old else DIFFERS
+        form.same, form.is_outside = tensor if is_old else DIFFERS, self._is_outside(tensor)
         return form
+
+    def _is_outside(self, value: Any) -> bool:
+        return self.session.guards.is_outside(value) or id(value) in self.session.aliases.picks
 
     def _choice(self, choice: Choice) -> Form:
         possible = self.session.paths.possible(choice)

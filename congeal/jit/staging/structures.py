@@ -22,6 +22,7 @@ from congeal.jit.staging.values import (
     Hole,
     StagedRange,
     Text,
+    has_run,
     is_symbolic,
     join_text,
     make_range,
@@ -159,7 +160,9 @@ def _make_view(meta: Any, base: Tensor, *sizes: Any) -> Tensor:
 
 def make_hole(value: Any, conversion: str, spec: str) -> str | Hole:
     """A hole, or its text if the value is known."""
-    if state.tracer is not None and is_symbolic(value):
+    if state.tracer is not None and (
+        is_symbolic(value) or type(value) in (list, tuple) and has_run(value)
+    ):
         return Hole(value, conversion, spec)
     return format(
         {"s": str, "r": repr, "a": ascii}[conversion](value) if conversion else value, spec

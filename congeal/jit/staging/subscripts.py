@@ -19,8 +19,10 @@ from congeal.jit.staging.values import (
     UNBOUND,
     Choice,
     as_choice,
+    as_python,
     has_run,
     is_symbolic,
+    plain_like,
     range_length,
 )
 from congeal.nn import Layer, LayerList
@@ -76,7 +78,7 @@ def get_item(owner: Any, index: Any, /) -> Any:
     if isinstance(owner, dict):
         return tables.get(owner, index)
     if isinstance(owner, type):
-        return owner[index]  # type: ignore[index]
+        return operator.getitem(owner, index)  # type: ignore[call-overload]
     index = lists.as_index(index)
     if (
         isinstance(owner, range)
@@ -97,13 +99,14 @@ def get_item(owner: Any, index: Any, /) -> Any:
     if isinstance(owner, deque) and lists.is_staged_access(owner, index):
         return lists.get(list(owner), index)
     if isinstance(owner, (list, tuple)):
-        return lists.get(owner, index) if lists.is_staged_access(owner, index) else owner[index]
+        get: Any = lists.get if lists.is_staged_access(owner, index) else operator.getitem
+        return get(owner, index)
     is_staged_part = isinstance(owner, LayerList) and lists.is_staged_access(owner, index)
     if is_staged_part or (is_staged(index) and isinstance(owner, (Layer, str))):
         return lists.get(list(owner), index)
-    return (
-        session.callee(owner.__getitem__)(index) if hasattr(owner, "__getitem__") else owner[index]
-    )
+    if hasattr(owner, "__getitem__"):
+        return session.callee(owner.__getitem__)(index)
+    return as_python(operator.getitem, owner, index)
 
 
 def set_item(owner: Any, index: Any, value: Any, /) -> None:
@@ -138,7 +141,7 @@ def set_item(owner: Any, index: Any, value: Any, /) -> None:
         if is_library(type(owner)) or not isinstance(owner, np.ndarray):
             return session.callee(getattr(owner, name))(index, *arguments)
         change_array(owner)
-    getattr(operator, name)(owner, index, *arguments)
+    getattr(operator, name)(plain_like(owner), index, *arguments)
 
 
 def change_array(array: np.ndarray) -> None:

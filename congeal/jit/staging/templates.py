@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from congeal.jit.staging.signals import RAISED_AT
-from congeal.jit.staging.values import Hole, Text, join_text
+from congeal.jit.staging.values import Hole, Text, has_run, join_text
 from congeal.runtime.messages import Failure, Field, Template
 from congeal.runtime.numbers import is_staged, number_from
 from congeal.runtime.tensor import Tensor
@@ -39,7 +39,7 @@ def as_failure(error: BaseException) -> tuple[Failure, list[Tensor]] | None:
         return None
     args, values = list[Any](), list[Tensor]()
     for arg in error.args:
-        if type(arg) is Text:
+        if type(arg) is Text and not any(type(x) is Hole and has_run(x.value) for x in arg.parts):
             args.append(as_template(arg, values))
         elif is_staged(arg) or isinstance(arg, Tensor):
             args.append(_field(Hole(arg, "", ""), values))

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import operator
 import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from congeal.jit.staging.host import call_on_host
+from congeal.jit.staging.lists import as_run
 from congeal.jit.staging.protocols import users_special
 from congeal.jit.staging.resolving import resolved
 from congeal.jit.staging.session import current
+from congeal.jit.staging.standard import printing
 from congeal.jit.staging.structures import make_hole
 from congeal.jit.staging.templates import as_template
 from congeal.jit.staging.values import (
     Choice,
+    Hole,
     Text,
     for_each,
     has_run,
@@ -47,6 +51,8 @@ def formatted(value: Any, conversion: str = "", spec: Any = "") -> Any:
     if is_staged(value) or isinstance(value, Tensor):
         kept = value if is_staged(value) else views.clone(value)  # later writes must not show
         return join_text(make_hole(kept, conversion, spec))
+    if type(value) in (list, tuple) and has_run(value) and not spec:
+        return Text([Hole(type(value)([as_run(value)]), conversion or "s", "")])  # a copy
     if not conversion and not spec and type(value).__format__ is object.__format__:
         conversion = "s"
     if conversion == "s" and type(value).__str__ is object.__str__:
@@ -79,7 +85,7 @@ def modulo(left: str, right: Any) -> Any:
     """`left % right`, during a trace."""
     if not holds_symbolic(right):
         current().guards.expose(right)
-        return left % right
+        return operator.mod(left, right)
     values = iter(right if isinstance(right, tuple) else (right,))
     parts, end = list[Any](), 0
     for field in _PERCENT.finditer(left):
@@ -94,7 +100,7 @@ def _percent_field(value: Any, flags: str, width: str, precision: str, code: str
     if type(value) is Choice:
         return value.each(lambda x: _percent_field(x, flags, width, precision, code))
     if not holds_symbolic(value):
-        return f"%{flags}{width}{precision}{code}" % (value,)
+        return operator.mod(f"%{flags}{width}{precision}{code}", (value,))
     align = "<" if "-" in flags else ">" if width and code in "sra" else ""
     if code in "sra":
         return formatted(value, code, f"{align}{width}{precision}")
@@ -105,8 +111,9 @@ def _percent_field(value: Any, flags: str, width: str, precision: str, code: str
     return formatted(convert(number, int if code in "diuxXoc" else float), "", spec)
 
 
-def _has_staged_length(value: Any) -> bool:
-    return has_run(value) or is_table(value) or is_staged_set(value)
+def _prints_in_python(value: Any) -> bool:
+    is_queue = has_run(value) and type(value) not in (list, tuple)
+    return is_queue or is_table(value) or is_staged_set(value)
 
 
 def print_(
@@ -114,12 +121,21 @@ def print_(
 ) -> None:
     """`print`, on each call of the program."""
     session = current()
-    if file not in (None, sys.stdout) or any(map(_has_staged_length, values)):
+    if file not in (None, sys.stdout) or any(map(_prints_in_python, values)):
         return call_on_host(print, values, {"sep": sep, "end": end, "file": file, "flush": flush})
     separator = " " if sep is None else sep
+    if has_run(values):
+        session.callee(printing.print_each)(values, separator, False)
+        values = ()
     pieces = [piece for value in values for piece in (separator, formatted(value, "s"))]
 
     def emit(text: Any) -> None:
+        parts: list[Any] = text.parts if type(text) is Text else []
+        at = next((at for at, x in enumerate(parts) if type(x) is Hole and has_run(x.value)), None)
+        if at is not None:
+            emit(join_text(*parts[:at]))
+            session.callee(printing.print_sequence)(parts[at].value)
+            return emit(join_text(*parts[at + 1 :]))
         tensors: list[Tensor] = []
         template = as_template(text, tensors)
         session.emit(

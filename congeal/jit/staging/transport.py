@@ -263,6 +263,8 @@ class Rebuilder:
                     [value, *form.origins.values(), *[self.within][: self.within is not None]],
                     self.site,
                 )
+                if form.is_outside:
+                    aliases.picks[id(value)] = self.site
         return self.built[id(form)]
 
     def _make(self, form: Form) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from congeal.runtime import prims
@@ -141,11 +141,11 @@ class Members(Opaque):
 
 def is_staged_key(key: Any) -> bool:
     """Whether only the run can hash `key`. A tensor is hashed by its identity."""
-    return (
-        any(map(is_staged_key, key))
-        if isinstance(key, tuple)
-        else isinstance(key, (Number, Opaque))
-    )
+    if isinstance(key, tuple):
+        return any(map(is_staged_key, key))
+    if is_dataclass(type(key)) and type(key).__hash__ not in (None, object.__hash__):
+        return any(is_staged_key(getattr(key, x.name, None)) for x in fields(key) if x.compare)
+    return isinstance(key, (Number, Opaque))
 
 
 def is_staged_set(value: Any) -> bool:
@@ -179,7 +179,7 @@ def has_staged_keys(value: Any) -> bool:
 
 
 class Hole(NamedTuple):
-    """A staged number or a tensor in a string, with how to format it."""
+    """A staged number, a tensor or a list of staged length in a string, with how to format it."""
 
     value: Any
     conversion: str
@@ -257,6 +257,22 @@ def range_length(span: Any) -> Any:
 def is_symbolic(value: Any) -> bool:
     """Whether `value` is a tensor or stands for something that only the run knows."""
     return isinstance(value, (Tensor, Number, Opaque))
+
+
+def plain_like(value: Any) -> Any:
+    """A plain value of the type that a staged number, string or range has; or else `value`."""
+    return value.__class__(1) if type(value) in (Number, Text, StagedRange) else value
+
+
+def as_python(function: Callable[..., Any], *operands: Any) -> Any:
+    """`function(*operands)`. If their types do not fit, the error names the eager ones."""
+    try:
+        return function(*operands)
+    except TypeError:
+        examples = list(map(plain_like, operands))
+        if any(map(operator.is_not, examples, operands)):
+            function(*examples)
+        raise
 
 
 def holds_symbolic(value: Any, depth: int = 4) -> bool:

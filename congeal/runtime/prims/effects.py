@@ -11,6 +11,7 @@ from congeal.runtime.ir import TensorType
 from congeal.runtime.messages import Failure, Template
 from congeal.runtime.primitive import Primitive
 from congeal.runtime.sizes import Sizes, fresh_size
+from congeal.runtime.state import state
 
 __all__ = ["check", "host_call", "print_text"]
 
@@ -31,6 +32,7 @@ check = Primitive("check", _check_type, _check, effect=True)
 
 
 def _print_text(*values: Any, text: Template, flush: bool) -> list[Any]:
+    state.host_visits += 1
     builtins.print(text.render(values), end="", flush=flush)
     return []
 
@@ -50,6 +52,7 @@ def _host_call_type(*values: Any, function: Any, label: str, results: Results) -
 def _host_call(
     *values: Any, function: Callable[..., Sequence[Any]], label: str, results: Results
 ) -> list[Any]:
+    state.host_visits += 1
     only_reads = getattr(function, "only_reads", False)  # and keeps nothing, so it needs no copies
     arrays = list(function(*(value if only_reads else value.copy() for value in values)))
     for array, (dtype, shape) in zip(arrays, results, strict=True):

@@ -142,3 +142,38 @@ def in_place_repetition(n):
     items = alias = [1, 2]
     items *= int(n)
     return alias
+
+
+def table_with_rows_of_a_staged_length(ids):
+    labels = ids.tolist()
+    table = [[0] * (len(labels) + 1) for _ in range(len(labels) + 1)]
+    for i, a in enumerate(labels):
+        for j, b in enumerate(labels):
+            table[i + 1][j + 1] = table[i][j] + (a == b)
+    return table
+
+
+def _merge_sort(items):
+    if len(items) < 2:
+        return items
+    left, right = _merge_sort(items[: len(items) // 2]), _merge_sort(items[len(items) // 2 :])
+    merged = []
+    while left and right:
+        merged.append(left.pop(0) if left[0] <= right[0] else right.pop(0))
+    return merged + left + right
+
+
+def recursion_changes_the_lists_that_it_returned(x):
+    return _merge_sort(x.tolist())
+
+
+def _doubled_and_raised(x, count):
+    if count <= 0:
+        return x
+    result = _doubled_and_raised(x * 2, count - 1)
+    result[0] += 1
+    return result
+
+
+def recursion_changes_the_tensor_that_it_returned(x, n):
+    return _doubled_and_raised(x * 1, int(n))

@@ -285,3 +285,37 @@ def deep_nesting(x):
                             finally:
                                 total = total + a
     return total
+
+
+def staged_number_of_arguments(x):
+    def scaled(first, gain=10.0, *rest):
+        return first * gain + len(rest)
+
+    def all_four(a, b, c, d):
+        return a - d
+
+    try:
+        return scaled(*x), all_four(*x)
+    except TypeError:
+        return scaled(*x), max(*x.tolist(), 0.0)
+
+
+def list_of_staged_length_as_text(ids):
+    labels = ids.tolist()
+    text = f"got {labels}"
+    labels.append(9)
+    print(*labels, sep="-")
+    print(text, tuple(labels[1:]))
+    if len(ids) < 2:
+        raise ValueError(text)
+    return text
+
+
+def type_errors_name_the_eager_types(x):
+    size, messages = len(x), []
+    for misuse in (len, iter, lambda n: n[0], lambda n: n(), lambda n: 1 in n, lambda n: None + n):
+        try:
+            misuse(size)
+        except TypeError as error:
+            messages.append(str(error))
+    return messages

@@ -543,3 +543,66 @@ def fused_parameters_train(jit):
 
     yield from _calls(outer_step, lambda: (net.weight, net.bias.grad))
     yield from _calls(jit(step), lambda: (net.weight, fused, fused.grad, net.bias.grad))
+
+
+def cached_functions_on_a_path_not_taken(jit):
+    seen = []
+
+    @functools.cache
+    def inverse(number):
+        return 1 / number
+
+    @functools.lru_cache(4, typed=True)
+    def noted(number, gain=1):
+        seen.append(number)
+        return number * gain
+
+    noted(2, gain=3)
+    compiled = jit(lambda x: x * inverse(0) if x.sum() < 0 else x * inverse(2) * noted(2, gain=3))
+    yield compiled(tensor(1, 2)), seen
+    try:
+        compiled(tensor(-1, -2))
+    except ZeroDivisionError as error:
+        yield error
+
+
+def result_is_the_argument_that_a_tensor_picks(jit):
+    larger = jit(lambda *items: max(items, key=lambda x: x.sum()))
+    either = jit(lambda x, a, b: a if x.sum() > 0 else b)
+    for sign in (1, -1):
+        x, y, first, second = tensor(sign, 2 * sign), tensor(0, 1), [1], [2]
+        larger(x, y)[0] = 9
+        yield x, y, larger(x, y) is x, either(tensor(sign), first, second) is first
+
+
+def writes_before_a_failed_check_are_made(jit):
+    norm, log = nn.BatchNorm1D(2), []
+
+    def step(x, at):
+        x[0] += 1
+        log.append("before")
+        y = norm(x)[at]
+        log.append(1 // int(at))
+        return y
+
+    compiled = jit(step)
+    for at in (1, 7, 0, 1):
+        x = tensor([1, 2], [3, 5])
+        try:
+            yield compiled(x, cg.to_tensor(at))
+        except (IndexError, ZeroDivisionError) as error:
+            yield type(error)
+        yield x, log, norm._mean
+
+
+def exit_stack_unwinds_after_a_failed_check(jit):
+    def look_up(x, at):
+        with contextlib.ExitStack() as stack:
+            stack.callback(print, "closed")
+            return x[at]
+
+    compiled = jit(look_up)
+    for at in (1, 7):
+        with contextlib.redirect_stdout(io.StringIO()) as printed, contextlib.suppress(IndexError):
+            compiled(tensor(1, 2), cg.to_tensor(at))
+        yield printed.getvalue()

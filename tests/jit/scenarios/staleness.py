@@ -462,3 +462,77 @@ def changing_number_is_used_in_every_way(jit):
     compiled = jit(f)
     for k in (*range(1, 9), 2.5 > 1):
         yield compiled(X, k)
+
+
+def object_gets_another_class(jit):
+    class Adding:
+        def act(self, x):
+            return x + 1
+
+    class Scaling:
+        def act(self, x):
+            return x * 5
+
+    model = Adding()
+    yield from _around(jit(lambda x: model.act(x)), lambda: setattr(model, "__class__", Scaling))
+    yield from _around(
+        jit(lambda x: x * isinstance(model, Scaling)), lambda: setattr(model, "__class__", Adding)
+    )
+
+
+def special_methods_come_later(jit):
+    class Base:
+        pass
+
+    class Child(Base):
+        pass
+
+    one, other = Child(), Child()
+    yield from _around(
+        jit(lambda x: (x if one else -x, one == other, callable(one), getattr(one, "gain", 0))),
+        lambda: setattr(Base, "__len__", lambda self: 0),
+        lambda: setattr(Child, "__bool__", lambda self: True),
+        lambda: setattr(Base, "__eq__", lambda self, other: True),
+        lambda: setattr(Base, "__call__", lambda self: None),
+        lambda: setattr(Base, "gain", 7),
+    )
+
+
+def loop_over_a_module(jit):
+    module = types.ModuleType("weights")
+    names = vars(module)
+    total = types.FunctionType(_sum_of_globals.__code__, names)
+    for function in (total, lambda x: x * len(vars(module)) * vars(module).get("w_1", 1)):
+        yield from _around(
+            jit(function),
+            lambda: names.update(w_1=2),
+            lambda: names.update(w_1=3),
+            lambda: names.pop("w_1"),
+        )
+
+
+def _sum_of_globals(x):
+    return x * sum(value for name, value in globals().items() if name.startswith("w_"))
+
+
+def loop_over_a_class(jit):
+    class Config:
+        depth = 1
+
+    yield from _around(
+        jit(lambda x: x * sum(v for name, v in vars(Config).items() if name[0] != "_")),
+        lambda: setattr(Config, "width", 2),
+        lambda: setattr(Config, "depth", 5),
+    )
+    yield from _around(jit(lambda x: x * len(dir(Config))), lambda: setattr(Config, "heads", 2))
+
+
+def missing_variable_of_the_environment_is_set(jit):
+    def scaled(x):
+        try:
+            return x * int(os.environ["CONGEAL_TEST_GAIN"])
+        except KeyError:
+            return x * 0
+
+    with mock.patch.dict(os.environ):
+        yield from _around(jit(scaled), lambda: os.environ.update(CONGEAL_TEST_GAIN="3"))

@@ -24,6 +24,10 @@ _ELEMENTWISE = {
 }
 
 
+def _is_one_staged_number(*args: Any, **kwargs: Any) -> bool:
+    return len(args) == 1 and is_staged(args[0]) and not kwargs
+
+
 def _of_number(function: Any, value: Number) -> Any:
     if value.kind is int and function in (ops.floor, ops.ceil) and np.floor(1).dtype.kind == "i":
         return value
@@ -31,9 +35,12 @@ def _of_number(function: Any, value: Number) -> Any:
 
 
 for _original, _function in _ELEMENTWISE.items():
-    when(lambda *args, **kwargs: len(args) == 1 and is_staged(args[0]) and not kwargs, _original)(
-        functools.partial(_of_number, _function)
-    )
+    when(_is_one_staged_number, _original)(functools.partial(_of_number, _function))
+
+
+_TESTS: dict[Any, Any] = {np.isnan: math.isnan, np.isinf: math.isinf, np.isfinite: math.isfinite}
+for _original, _function in {np.abs: abs, **_TESTS}.items():
+    when(_is_one_staged_number, _original)(converted(_function))
 
 
 def _has_staged_sizes(*args: Any, **kwargs: Any) -> bool:

@@ -50,7 +50,7 @@ def _sort(items: list[Any], /, **options: Any) -> None:
 def _search(kind: type, name: str, staged: Function) -> None:
     @overloads((kind, name))
     def search(items: Any, *args: Any) -> Any:
-        if len(args) == 1 and logic.needs_conversion(items, args):
+        if logic.needs_conversion(items, args):
             return call(staged, items, *args)
         if name == "remove":
             lists.touch_contents(items)

@@ -7,7 +7,7 @@ from collections import Counter, OrderedDict
 from typing import Any
 
 from congeal.jit.staging import logic, sets, tables
-from congeal.jit.staging.overloads.registry import call, converted, overloads
+from congeal.jit.staging.overloads.registry import Function, call, converted, overloads, when
 from congeal.jit.staging.session import current
 from congeal.jit.staging.standard import mappings
 from congeal.jit.staging.values import UNBOUND, Choice, Direct, for_each, has_staged_keys
@@ -16,6 +16,21 @@ overloads((dict, "copy"))(tables.duplicate)
 overloads(Counter.update)(converted(mappings.count))
 overloads(Counter.most_common)(converted(mappings.most_common))
 overloads(Counter.__missing__)(lambda counter, key: 0)
+
+_REWRITTEN: dict[Any, Function] = {
+    (dict, "fromkeys"): mappings.from_keys,
+    (dict, "popitem"): mappings.pop_item,
+    (OrderedDict, "move_to_end"): mappings.move_to_end,
+    (set, "isdisjoint"): mappings.is_disjoint,
+    (set, "issubset"): mappings.is_subset,
+    (set, "issuperset"): mappings.is_superset,
+    (set, "symmetric_difference"): mappings.in_only_one,
+    Counter.elements: mappings.elements,
+    Counter.subtract: mappings.subtract,
+    Counter.total: mappings.total,
+}
+for _original, _function in _REWRITTEN.items():
+    when(logic.needs_conversion, _original)(converted(_function))
 
 
 def _filled(kind: Any, *args: Any, **kwargs: Any) -> Any:

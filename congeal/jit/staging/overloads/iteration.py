@@ -22,6 +22,7 @@ from congeal.jit.staging.values import (
     Choice,
     Opaque,
     StagedRange,
+    as_python,
     has_run,
     has_staged_keys,
     list_length,
@@ -51,10 +52,12 @@ def _length(items: Any, /) -> Any:
         return list_length(items) if has_run(items) else range_length(items)
     if has_staged_keys(items) or type(items) is tables.View:
         return tables.length(items if isinstance(items, dict) else items.table)
+    if isinstance(items, dict):
+        current().guards.read_whole(items)
     if isinstance(items, set):
         return list_length(members_of(items))
     return (
-        len(items)
+        as_python(len, items)
         if isinstance(items, _SIZED) or not hasattr(items, "__len__")
         else call(items.__len__)
     )
@@ -73,7 +76,7 @@ def _range(*bounds: Any) -> Any:
 @overloads(iter, splits=False)
 def _iter(items: Any, *sentinel: Any) -> Any:
     if sentinel:
-        return iter(current().callee(items), *sentinel)
+        return call(standard.until, items, *sentinel)
     method = users_special(items, "__iter__")
     return method() if method else iterate(items)
 

@@ -12,6 +12,7 @@ import math
 import operator
 import statistics
 from collections import deque
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -20,18 +21,26 @@ from congeal.jit.staging.overloads.registry import call, converted, overloads, w
 from congeal.jit.staging.standard import arithmetic, iterators, mappings, ordering
 from congeal.jit.staging.values import has_run, is_staged_set
 
+
+def _is_staged_input(items: Any = None, *args: Any, **kwargs: Any) -> bool:
+    """These stand-ins read all the items at once, so they leave an iterator to Python."""
+    return not isinstance(items, Iterator) and logic.needs_conversion(items, *args, **kwargs)
+
+
 _ITERATORS = """accumulate combinations compress cycle dropwhile filterfalse islice pairwise product
     repeat starmap takewhile zip_longest"""
 for _name in _ITERATORS.split():
     overloads(getattr(itertools, _name), splits=False)(converted(getattr(iterators, _name)))
+for _name in ("combinations_with_replacement", "groupby", "permutations", "tee"):
+    when(_is_staged_input, getattr(itertools, _name))(converted(getattr(iterators, _name)))
 overloads((itertools.chain, "from_iterable"))(lambda _, items: call(iterators.from_iterable, items))
 
 _REWRITTEN: list[tuple[ModuleType, ModuleType, str]] = [
     (heapq, ordering, "heapify heappop heappush heappushpop heapreplace nlargest nsmallest"),
     (bisect, ordering, "bisect_left bisect_right insort_left insort_right"),
-    (statistics, ordering, "median"),
+    (statistics, ordering, "median mode"),
     (statistics, arithmetic, "fmean"),
-    (math, arithmetic, "cbrt comb dist erfc factorial fsum gamma gcd isqrt lcm lgamma modf"),
+    (math, arithmetic, "cbrt comb dist erfc factorial fsum gamma gcd isqrt lcm lgamma modf perm"),
 ]
 for _module, _rewritten, _names in _REWRITTEN:
     for _name in _names.split():

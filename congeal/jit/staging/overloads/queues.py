@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from congeal.jit.staging import lists
+from congeal.jit.staging import lists, logic
 from congeal.jit.staging.overloads.iteration import to_list
-from congeal.jit.staging.overloads.registry import overloads
+from congeal.jit.staging.overloads.registry import call, overloads, when
+from congeal.jit.staging.session import current
+from congeal.jit.staging.standard import ordering
 from congeal.jit.staging.values import has_run, list_length
 from congeal.runtime.numbers import require
 
@@ -57,3 +60,26 @@ def _popping(index: int) -> Callable[[deque[Any]], Any]:
 
 overloads((deque, "pop"))(_popping(-1))
 overloads((deque, "popleft"))(_popping(0))
+
+
+@overloads((deque, "extendleft"))
+def _extend_left(queue: deque[Any], items: Any, /) -> None:
+    lists.reverse(added := to_list(items))
+    _refill(queue, [*added, *queue], keeps_front=True)
+
+
+@overloads((deque, "rotate"))
+def _rotate(queue: deque[Any], steps: Any = 1, /) -> None:
+    _refill(queue, call(ordering.rotated, list(queue), steps))
+
+
+def _as_for_a_list(name: str, queue: deque[Any], /, *args: Any) -> Any:
+    with current().holding(list(queue)) as items:
+        result = call(getattr(items, name), *args)
+    if name in ("remove", "reverse"):
+        _refill(queue, items)
+    return result
+
+
+for _name in ("count", "index", "remove", "reverse"):
+    when(logic.needs_conversion, (deque, _name))(functools.partial(_as_for_a_list, _name))

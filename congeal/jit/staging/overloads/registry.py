@@ -15,7 +15,7 @@ from congeal.jit.staging.values import (
 Function = Callable[..., Any]
 
 _FUNCTIONS: dict[Any, Function | Conditional] = {}
-_METHODS: dict[tuple[type, str], Function] = {}
+_METHODS: dict[tuple[type, str], Function | Conditional] = {}
 
 
 class Conditional(NamedTuple):
@@ -28,8 +28,10 @@ class Conditional(NamedTuple):
 def find(function: Any) -> Function | Conditional | None:
     """The stand-in for a function, or for a method of a built-in type."""
     owner = function.__self__ if isinstance(function, BuiltinMethodType) else None
-    for kind in (owner,) if isinstance(owner, type) else type(owner).__mro__:
+    for kind in (owner if isinstance(owner, type) else type(owner)).__mro__:
         if owner is not None and (stand_in := _METHODS.get((kind, function.__name__))):
+            if isinstance(stand_in, Conditional):
+                return Conditional(*(functools.partial(part, owner) for part in stand_in))
             return functools.partial(stand_in, owner)
     if isinstance(function, MethodDescriptorType):
         return lambda owner, *args, **kwargs: call(function.__get__(owner), *args, **kwargs)
@@ -41,16 +43,20 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return current().callee(function)(*args, **kwargs)
 
 
+def _register(originals: Any, stand_in: Function | Conditional) -> None:
+    for original in originals:
+        if isinstance(original, tuple):
+            _METHODS[original] = stand_in
+        else:
+            _FUNCTIONS[id(original)] = stand_in
+
+
 def overloads(*originals: Any, splits: bool = True) -> Callable[[Function], Function]:
     """Register a stand-in for functions, or (type, name) methods; it sees no choice if `splits`."""
 
     def register(function: Function) -> Function:
         stand_in = functools.partial(for_each, function) if splits else function
-        for original in originals:
-            if isinstance(original, tuple):
-                _METHODS[original] = stand_in
-            else:
-                _FUNCTIONS[id(original)] = stand_in
+        _register(originals, stand_in)
         return stand_in
 
     return register
@@ -60,7 +66,7 @@ def when(applies: Callable[..., bool], *originals: Any) -> Callable[[Function], 
     """Register a stand-in for the calls whose arguments pass `applies`."""
 
     def register(function: Function) -> Function:
-        _FUNCTIONS.update(dict.fromkeys(map(id, originals), Conditional(applies, function)))
+        _register(originals, Conditional(applies, function))
         return function
 
     return register

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import operator
+from types import ModuleType
 from typing import Any
 
 from congeal.jit.staging import lists, operators, staged_math, text
@@ -74,9 +76,17 @@ def _identity(value: Any, /) -> int:
     return id(value)
 
 
+def _test_class(value: Any, test: Function, *names: str) -> Any:
+    def passes(known: Any) -> bool:
+        current().guards.read_class_of(known, *names)
+        return test(known)
+
+    return current().paths.tag_test(value, passes) if type(value) is Choice else passes(value)
+
+
 @overloads(callable, splits=False)
 def _is_callable(value: Any, /) -> Any:
-    return current().paths.tag_test(value, callable) if type(value) is Choice else callable(value)
+    return _test_class(value, callable, "__call__")
 
 
 @overloads(operator.index)
@@ -88,16 +98,27 @@ def as_int(value: Any, /) -> Any:
 
 @overloads(type)
 def _type(*args: Any, **kwargs: Any) -> Any:
-    if len(args) == 1 and is_symbolic(args[0]):
-        return args[0].__class__
-    return type(*args, **kwargs)
+    if len(args) != 1 or kwargs:
+        return type(*args, **kwargs)
+    current().guards.read_class_of(args[0])
+    return args[0].__class__ if is_symbolic(args[0]) else type(args[0])
 
 
 @overloads(isinstance, splits=False)
 def _is_instance(value: Any, kinds: Any, /) -> Any:
-    if type(value) is Choice:
-        return current().paths.tag_test(value, lambda alternative: isinstance(alternative, kinds))
-    return isinstance(value, kinds)
+    return _test_class(value, lambda known: isinstance(known, kinds))
+
+
+@when(lambda *args: len(args) == 1 and isinstance(args[0], (ModuleType, type)), vars)
+def _members(owner: Any, /) -> Any:
+    current().guards.read_members(owner)
+    return vars(owner)
+
+
+@when(lambda value: current().guards.is_outside(value), dir)
+def _names(value: Any, /) -> list[str]:
+    current().guards.pin(value)
+    return list(current().guards.read_result(functools.partial(dir, value), (), {}))
 
 
 @overloads(str)

@@ -112,6 +112,16 @@ def comb(n: Any, k: Any, /) -> int:
     return result
 
 
+def perm(n: Any, k: Any = None, /) -> int:
+    """`math.perm`."""
+    if k is None:
+        return factorial(n)
+    n, k = operator.index(n), operator.index(k)
+    if n < 0 or k < 0:
+        raise ValueError(f"{'n' if n < 0 else 'k'} must be a non-negative integer")
+    return math.prod(range(n - k + 1, n + 1)) if k <= n else 0
+
+
 def fsum(items: Any, /) -> float:
     """`math.fsum`, with twice the precision of a float and not an unlimited one."""
     total = lost = 0.0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -107,15 +108,63 @@ def combinations(iterable: Any, r: int) -> Iterator[Any]:
     """`itertools.combinations`."""
     if r < 0:
         raise ValueError("r must be non-negative")
-    return _chosen((), list(iterable), 0, r)
+    return _chosen((), list(iterable), 0, r, 1)
 
 
-def _chosen(head: tuple[Any, ...], items: Any, start: Any, count: int) -> Iterator[Any]:
+def combinations_with_replacement(iterable: Any, r: int) -> Iterator[Any]:
+    """`itertools.combinations_with_replacement`."""
+    if r < 0:
+        raise ValueError("r must be non-negative")
+    return _chosen((), list(iterable), 0, r, 0)
+
+
+def _chosen(head: tuple[Any, ...], items: Any, start: Any, count: int, gap: int) -> Iterator[Any]:
     if len(head) == count:
         yield head
         return
     for index in range(start, len(items)):
-        yield from _chosen((*head, items[index]), items, index + 1, count)
+        yield from _chosen((*head, items[index]), items, index + gap, count, gap)
+
+
+def permutations(iterable: Any, r: Any = None) -> Iterator[Any]:
+    """`itertools.permutations`."""
+    items = list(iterable)
+    if r is not None and r < 0:
+        raise ValueError("r must be non-negative")
+    return _arranged(items, len(items) if r is None else r)
+
+
+def _arranged(items: Any, count: Any) -> Iterator[Any]:
+    """Counts through the arrangements; each digit of the count picks among the places left."""
+    total = math.perm(len(items), count)
+    for serial in range(total):
+        free, chosen, period = list(range(len(items))), [], total
+        for _ in range(count):
+            period //= len(free)
+            chosen.append(items[free.pop(serial // period % len(free))])
+        yield tuple(chosen)
+
+
+def groupby(iterable: Any, key: Any = None) -> Iterator[Any]:
+    """`itertools.groupby` of a collection."""
+    items = list(iterable)
+    labels = items if key is None else [key(item) for item in items]
+    start = 0
+    for end in range(1, len(items) + 1):
+        if end == len(items) or not [labels[start]] == [labels[end]]:  # noqa: SIM201
+            yield labels[start], iter(items[start:end])
+            start = end
+
+
+def tee(items: Any, count: int = 2, /) -> tuple[Iterator[Any], ...]:
+    """`itertools.tee` of a collection."""
+    return tuple([iter(items) for _ in range(count)])
+
+
+def until(function: Any, sentinel: Any) -> Iterator[Any]:
+    """`iter(function, sentinel)`."""
+    while (item := function()) is not sentinel and not item == sentinel:  # noqa: SIM201
+        yield item
 
 
 def zip_longest(*groups: Any, fillvalue: Any = None) -> Iterator[Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import statistics
+from collections import Counter
 from typing import Any
 
 from congeal import ops
@@ -32,11 +33,21 @@ def sort(items: Any, keys: Any, reverse: bool) -> list[Any]:
 def _sort_by_comparing(items: Any, keys: Any, reverse: bool) -> list[Any]:
     order: list[Any] = []
     for index, key in enumerate(keys):
-        at = len(order)
-        while at > 0 and (keys[order[at - 1]] < key if reverse else key < keys[order[at - 1]]):
-            at -= 1
-        order.insert(at, index)
+        low, high = 0, len(order)
+        while low < high:
+            other = keys[order[middle := (low + high) // 2]]
+            if other < key if reverse else key < other:
+                high = middle
+            else:
+                low = middle + 1
+        order.insert(low, index)
     return [items[index] for index in order]
+
+
+def rotated(items: Any, steps: Any) -> list[Any]:
+    """The items after `deque.rotate`."""
+    cut = -steps % max(len(items), 1)
+    return items[cut:] + items[:cut]
 
 
 def nsmallest(n: Any, iterable: Any, key: Any = None) -> list[Any]:
@@ -141,3 +152,11 @@ def median(data: Any) -> Any:
         raise statistics.StatisticsError("no median for empty data")
     middle = len(ordered) // 2
     return ordered[middle] if len(ordered) % 2 else (ordered[middle - 1] + ordered[middle]) / 2
+
+
+def mode(data: Any) -> Any:
+    """`statistics.mode`."""
+    counts = Counter(iter(data))
+    if not counts:
+        raise statistics.StatisticsError("no mode for empty data")
+    return max(counts, key=lambda item: counts[item])
