@@ -149,6 +149,17 @@ CASES = {
         v = viewed(x * 1)
         return y if v is None else v
     """,
+    "a later operand writes to what an earlier one may be": """
+        def bump(v):
+            v[0] += 1
+            return v if v[1] > 0 else v * 2
+
+        first, second = x * 1, y * 1
+        return (first if x[0] > 0 else x * 3) + bump(first), xp.stack([
+            bump(second),
+            bump(second),
+        ])
+    """,
 }
 
 

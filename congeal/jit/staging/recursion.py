@@ -76,7 +76,8 @@ def call_converted(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
             call.recursion = _Recursion(session, function, call.arguments)
     session.calls.append(call)
     try:
-        return call.recursion.stage() if call.recursion else function(*args, **kwargs)
+        result = call.recursion.stage() if call.recursion else function(*args, **kwargs)
+        return session.operands.note(result)
     finally:
         session.calls.remove(call)
 

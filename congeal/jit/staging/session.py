@@ -16,6 +16,7 @@ from congeal.jit.staging.failures import FALLIBLE, bookkeeping, check_ahead
 from congeal.jit.staging.faults import exit_for
 from congeal.jit.staging.guards import Guards
 from congeal.jit.staging.merging import Merge
+from congeal.jit.staging.operands import Operands
 from congeal.jit.staging.paths import Arm, Paths, Split
 from congeal.jit.staging.signals import NEVER, Exit, Raised, Retrace, is_path_end
 from congeal.jit.staging.slots import GradSlot, Progress, ProgressSlot, Slot, TensorSlot
@@ -69,7 +70,7 @@ class Session(Tracer):
         self.holes: list[Hole] | None = None  # while Python formats values that are staged
         self.created: dict[int, Any] = {}  # library objects that this trace has made
         self.deferred: list[Callable[[], object]] = []
-        self.elements = Elements(self.aliases)
+        self.elements, self.operands = Elements(self.aliases), Operands(self.aliases)
         self._unordered_keys: set[Any] = set()
         self._held: list[Any] = []
         self._progress: dict[int, ProgressSlot] = {}
@@ -101,7 +102,7 @@ class Session(Tracer):
             return if_true() if flag else if_false()
         split = self.paths.fork(flag)
         self.paths.turn(split, self.attempt(if_true, split))
-        return self.land(self.attempt(if_false, split), split)
+        return self.operands.note(self.land(self.attempt(if_false, split), split))
 
     def split(self, choice: Choice, function: Callable[[Any], Any]) -> Any:
         """`function` of whichever alternative the run has."""
@@ -203,6 +204,9 @@ class Session(Tracer):
         )
         rivals = [x for x in group.members.values() if may_be(x, item) and is_seen(x)]
         if not rivals:
+            candidates = [x for x in group.members.values() if may_be(x, item) and not others]
+            if any(map(self.operands.is_waiting, candidates)):
+                self.stop_copying(item, group.sites)
             return
         if not others and (home := self.elements.homes.get(id(item))):
             is_seen = self.existing(self.aliases, on_this_path=True, apart_from=home.container)
