@@ -149,6 +149,15 @@ CASES = {
         v = viewed(x * 1)
         return y if v is None else v
     """,
+    "a branch drops a generator that has assigned to its parameter": """
+        def lowered(v):
+            v = v - 1
+            yield v
+
+        if z[1] > 0:
+            x = next((v for v in lowered(sum(x, y)) if len(v)), y)
+        return x
+    """,
     "a later operand writes to what an earlier one may be": """
         def bump(v):
             v[0] += 1

@@ -9,7 +9,7 @@ from typing import Any
 from congeal.jit.staging.aliases import Machinery
 from congeal.jit.staging.faults import exit_for
 from congeal.jit.staging.logic import truth
-from congeal.jit.staging.paths import Split
+from congeal.jit.staging.paths import Split, clock
 from congeal.jit.staging.session import current
 from congeal.jit.staging.signals import Exit, Jump, is_path_end
 from congeal.jit.staging.slots import CellSlot
@@ -28,7 +28,7 @@ class Frame(Machinery):
         self.session, self.code = current(), variables.__code__
         self.result: Any = None
         self.depth = len(self.session.paths.levels)  # those beyond it are this generator's own
-        self.holds_regions = False
+        self.holds_regions, self.start = False, next(clock)
 
     def __enter__(self) -> Frame:
         if self.depth > _DEEPEST_RECURSION:

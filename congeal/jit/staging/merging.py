@@ -52,7 +52,7 @@ class Merge:
         self.session, self.split, self.wanted = session, split, wanted
         self.dead = {slot.key for slot in dead}
         self.outer = set(session.blocks)
-        self.is_old: Callable[[Any], bool] = session.existing()
+        self.is_old: Callable[[Any], bool] = session.existing(at=split.time)
         self.groups: dict[Any, _Group] = {wanted: _Group()}
 
     def run(self) -> Exit | Split:

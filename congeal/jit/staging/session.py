@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -156,11 +157,15 @@ class Session(Tracer):
     # Objects
 
     def existing(
-        self, *more: Any, on_this_path: bool = False, apart_from: Any = None
+        self, *more: Any, on_this_path: bool = False, apart_from: Any = None, at: float = math.inf
     ) -> Callable[[Any], bool]:
-        """A test for the objects that the user's code can reach now, but through `apart_from`."""
+        """A test for the objects that the user's code can reach now, but through `apart_from`.
+
+        Frames that began after the time `at`, as a dropped generator's may have, do not count.
+        """
         outside = self.guards.outside
-        roots = [*more, *(slot.owner for frame in self.frames for slot in frame.slots.values())]
+        frames = (frame for frame in self.frames if frame.start < at)
+        roots = [*more, *(slot.owner for frame in frames for slot in frame.slots.values())]
         roots += [*self._held, *self.pending.values(), *(loop.source for loop in self.loops)]
         written = (slot for level in self.paths.levels for slot, _ in level.undo.values())
         roots += [slot.get() for slot in written if id(slot.owner) in outside]
