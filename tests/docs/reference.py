@@ -1,5 +1,6 @@
 """Makes docs/api.md from the signatures and docstrings: `python -m tests.docs.reference`."""
 
+import enum
 import functools
 import importlib
 import inspect
@@ -18,6 +19,8 @@ fails when a name or a signature no longer matches it.
 
 
 def signature(thing):
+    if isinstance(thing, enum.EnumType):  # Python gives it one, which differs by version
+        return ""
     try:
         found = inspect.signature(thing)
     except (TypeError, ValueError):

@@ -20,25 +20,41 @@ def _is_finite(x: Any) -> Any:
     return abs(x) < math.inf
 
 
-def _function(compute: Callable[..., Tensor], overflows: bool = False) -> Callable[..., Any]:
-    """NaN from numbers, and infinity from finite ones, are errors."""
+def _domain_error(original: Any, x: Any) -> tuple[Any, ...]:
+    """The error in this Python's own words, which from 3.14 on differ by function and show `x`."""
+    is_whole = isinstance(x, int)
+    for sample in (-2 if is_whole else -2.0, math.inf) if original else ():
+        try:
+            original(sample)
+        except ValueError as error:
+            text = str(error).replace(str(float(sample)), "{}")
+            return ValueError, text, *[convert(x, float)] * text.count("{}")
+    return ValueError, "math domain error"
+
+
+def _function(
+    compute: Callable[..., Tensor], overflows: bool = False, original: Any = None
+) -> Callable[..., Any]:
+    """NaN from numbers, and infinity from finite ones, are errors, worded as by `original`."""
 
     def function(*args: Any) -> Any:
         result = Number(float, compute(*(scalar_tensor(x, float) for x in args)))
         has_nan, all_finite = False, True
         for x in args:
             has_nan, all_finite = has_nan | (x != x), all_finite & _is_finite(x)
-        require((result == result) | has_nan, ValueError, "math domain error")
-        error = (
-            (OverflowError, "math range error") if overflows else (ValueError, "math domain error")
-        )
+        error = _domain_error(original, args[0])
+        require((result == result) | has_nan, *error)
+        if compute is prims.pow:  # from 0, an infinity is a pole
+            require(_is_finite(result) | (all_finite ^ True) | (args[0] != 0), *error)
+        if overflows:
+            error = OverflowError, "math range error"
         require(_is_finite(result) | (all_finite ^ True), *error)
         return result
 
     return function
 
 
-_log = _function(prims.log)
+_log = _function(prims.log, original=math.log)
 
 
 def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
@@ -58,7 +74,9 @@ def _remainder_toward_zero(x: Tensor, y: Tensor) -> Tensor:
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{
         getattr(math, name): _function(
-            getattr(prims, name), name in ("exp", "expm1", "sinh", "cosh")
+            getattr(prims, name),
+            overflows=name in ("exp", "expm1", "sinh", "cosh"),
+            original=getattr(math, name) if name != "atan2" else None,
         )
         for name in (
             *("sqrt", "exp", "expm1", "log1p", "erf", "sin", "cos", "tan", "asin", "acos", "atan"),
@@ -68,7 +86,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     math.log: lambda x, base=None: _log(x) if base is None else _log(x) / _log(base),
     # Rounded where that is exact, so that `ceil(log2(8))` is 3.
     **{
-        function: _function(lambda x, base=base: _exact_log(x, base))
+        function: _function(lambda x, base=base: _exact_log(x, base), original=function)
         for function, base in ((math.log2, 2.0), (math.log10, 10.0))
     },
     math.pow: _function(prims.pow, overflows=True),

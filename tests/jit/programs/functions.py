@@ -69,6 +69,10 @@ def domain_error(s):
     return math.sqrt(s), math.log(s, 2)
 
 
+def pole_of_a_power(s):
+    return math.pow(float(s) * 0, -1)
+
+
 def numpy_functions_of_a_size(m):
     return m / np.sqrt(m.shape[0]), m * float(np.log(len(m) + 1)), int(np.prod(m.shape))
 

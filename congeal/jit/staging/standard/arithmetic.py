@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import operator
 import statistics
 from typing import Any
@@ -178,6 +179,8 @@ def _shifted_stirling(number: Any) -> tuple[float, float]:
     """`a` and `b` for which the gamma function of a number is `exp(a) / b`."""
     x, divisor = float(number), 1.0
     if x <= 0 and x.is_integer():
+        if sys.version_info >= (3, 14):
+            raise ValueError(f"expected a noninteger or positive integer, got {x}")
         raise ValueError("math domain error")
     while x < 20:
         x, divisor = x + 1, divisor * x
