@@ -148,6 +148,11 @@ def generator_is_recursive(x):
     return list(_countdown(len(x)))
 
 
+def recursion_ends_only_by_raising(x):
+    assert x.sum() > 0
+    return recursion_ends_only_by_raising(x - 1)
+
+
 def string_grows_in_each_pass(x):
     text = ""
     for value in x:
@@ -195,6 +200,7 @@ CASES = [
     (backward_records, "`backward` of a PyLayer changes", "Recording.apply"),
     (first_call_of_a_cached_function_writes, "does more than compute", "_noted(2)"),
     (generator_is_recursive, "a tensor ends this recursion", "_countdown"),
+    (recursion_ends_only_by_raising, "no path through", "by_raising(x - 1)"),
     (string_grows_in_each_pass, "a new form in every pass", "for value in x"),
     (recursion_returns_an_argument_that_is_still_used, ALIASED, "append(0)"),
     (staged_number_meets_a_complex_one, "cannot take a value that depends", "1j *"),

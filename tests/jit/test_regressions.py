@@ -158,6 +158,11 @@ CASES = {
             x = next((v for v in lowered(sum(x, y)) if len(v)), y)
         return x
     """,
+    "a result is an argument, or a view whose base another run does not have": """
+        if x[0] > 0:
+            x, z = y, xp.concat([w[w > 0], x])[:3]
+        return x, z
+    """,
     "a later operand writes to what an earlier one may be": """
         def bump(v):
             v[0] += 1

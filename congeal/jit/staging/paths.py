@@ -81,6 +81,7 @@ class Paths(Machinery):
     def __init__(self, session: Session) -> None:
         self.session = session
         self.levels = [Level(Arm(session.root))]
+        self.rejoined = 0  # how many splits have gone because one arm only raises
         self.tag_tests: dict[Value, tuple[Value, frozenset[int], bool]] = {}
 
     def touch(self, slot: Slot) -> None:
@@ -247,6 +248,7 @@ class Paths(Machinery):
             if not fails or level.arm.block.ops or len(level.arm.facts) > 1:
                 return
             self.close(Exit(NEVER))
+            self.rejoined += 1
             self._emit_without_results(level.split)
             for slot, value in level.arm.writes.values():
                 self.write(slot, value)

@@ -23,6 +23,7 @@ from congeal.runtime.ir import Block
 from congeal.runtime.tensor import Tensor
 
 _MOST_INLINED = 6  # nested calls under tensor control that differ only in their numbers
+_MOST_REPEATED = 100  # nested calls that differ in nothing that the trace knows
 
 
 @dataclass(eq=False)
@@ -30,6 +31,7 @@ class _Call:
     function: FunctionType
     arguments: Any
     depth: int
+    rejoined: int
     recursion: _Recursion | None = None
 
 
@@ -54,10 +56,30 @@ def _is_same_function(a: FunctionType, b: FunctionType) -> bool:
     return a.__code__ is b.__code__ and all(x is y or name == RUNTIME for name, x, y in cells)
 
 
+def _never_returns() -> StagingError:
+    return StagingError("no path through this recursion returns", "give it a base case")
+
+
+def _require_progress(call: _Call, callers: list[_Call]) -> None:
+    """A recursion that only a `raise` under a tensor test ends would be inlined for ever."""
+    exact = _outline(call.arguments, True)
+    repeats = {
+        c.rejoined
+        for c in callers
+        if _is_same_function(c.function, call.function) and _outline(c.arguments, True) == exact
+    }
+    if len(repeats) == _MOST_REPEATED:
+        raise _never_returns()
+
+
 def call_converted(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     """Call a converted function, as a region that can call itself if that is needed."""
     session = current()
-    call = _Call(function, (args, tuple(kwargs.items())), len(session.paths.levels))
+    call = _Call(
+        function, (args, tuple(kwargs.items())), len(session.paths.levels), session.paths.rejoined
+    )
+    if len(session.calls) > _MOST_REPEATED:
+        _require_progress(call, session.calls[-_MOST_REPEATED:])
     callers = [
         c for c in session.calls if c.depth < call.depth and _is_same_function(c.function, function)
     ]
@@ -121,7 +143,7 @@ class _Recursion:
                     and shares_new(previous) == shares_new(self.result)
                 )
             elif self.wider is self.params:
-                raise StagingError("no path through this recursion returns", "give it a base case")
+                raise _never_returns()
         assert after is not None and self.result is not None
         with bookkeeping():
             with session.inside(body := self.region.body):

@@ -55,6 +55,7 @@ class Snapshots:
         self.is_old, self.outer, self.by_identity = is_old, outer, by_identity
         self.keeps_view = keeps_view or (lambda view: Tensor in by_identity)
         self.memo: dict[int, tuple[Any, Form | None]] = {}
+        self._is_in_alternative = False
 
     def __call__(self, value: Any) -> Form:
         if type(value) in (bool, float) or (type(value) is int and abs(value) < 2**63):
@@ -145,20 +146,32 @@ class Snapshots:
     def _tensor(self, tensor: Tensor, is_old: bool) -> Form:
         local = self.session.twin(tensor)
         has_own_gradient = not (local._follows_base or local._stop_gradient)
-        if local._base is not None and not (is_old or has_own_gradient) and self.keeps_view(local):
-            return self._structure(view_parts(local))
+        if local._base is not None and not has_own_gradient:
+            if self._may_not_fit(local):
+                return atom(tensor) if is_old else self._structure(view_parts(local))
+            if not is_old and self.keeps_view(local):
+                return self._structure(view_parts(local))
         value = self.session.value_of(local)
         form = tensor_form(value.dtype, value.shape, not local._stop_gradient)
         form.payload, form.origins = value, {id(local._root()): local._root()}
         form.same, form.is_outside = tensor if is_old else DIFFERS, self._is_outside(tensor)
         return form
 
+    def _may_not_fit(self, view: Tensor) -> bool:
+        """A run that has another alternative has an empty base here, so reading could fail."""
+        is_unread = self._is_in_alternative and view._is_out_of_scope()
+        return is_unread and any(type(size) is not int for size in view._root().sizes)
+
     def _is_outside(self, value: Any) -> bool:
         return self.session.guards.is_outside(value) or id(value) in self.session.aliases.picks
 
     def _choice(self, choice: Choice) -> Form:
         possible = self.session.paths.possible(choice)
-        return self._one_of(choice.tag, {tag: self(value) for tag, value in possible.items()})
+        before = self._is_in_alternative
+        self._is_in_alternative |= len(possible) > 1
+        forms = {tag: self(value) for tag, value in possible.items()}
+        self._is_in_alternative = before
+        return self._one_of(choice.tag, forms)
 
     def _one_of(self, tag: Any, possible: dict[int, Form]) -> Form:
         forms, tags = list(possible.values()), list(possible)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-import sys
 import operator
 import statistics
+import sys
 from typing import Any
 
 _SPLITTER = 2.0**27 + 1  # cuts a float into two halves whose products are exact
