@@ -70,7 +70,7 @@ def domain_error(s):
 
 
 def pole_of_a_power(s):
-    return math.pow(float(s) * 0, -1)
+    return math.pow(max(float(s), 0.0), -1)
 
 
 def numpy_functions_of_a_size(m):
