@@ -163,6 +163,11 @@ CASES = {
             x, z = y, xp.concat([w[w > 0], x])[:3]
         return x, z
     """,
+    "a conditional expression reads a variable that no path has set": """
+        for _ in ():
+            v = x
+        return z if x[0] > 0 else v
+    """,
     "a later operand writes to what an earlier one may be": """
         def bump(v):
             v[0] += 1

@@ -104,7 +104,7 @@ class ConvertAccess(Converter):
             return self.expr(f"_cg.free(lambda: X{growing})", node, X=node)
         read = node
         if getattr(node, "may_be_unbound", False):
-            read = self.expr("_cg.bound(X, NAME)", node, X=node, NAME=literal(node.id))
+            read = self.expr("_cg.bound(lambda: X)", node, X=node)
         if getattr(node, "is_moved", False):
             return self.expr("_cg.moved(VALUE, lambda: X)", node, VALUE=read, X=node.id)
         return read

@@ -57,10 +57,11 @@ def present(value: Any, error: type[Exception], message: str) -> Any:
     return tables.without_unbound(value)
 
 
-def bound(value: Any, name: str) -> Any:
-    """The value of a local variable."""
-    message = f"cannot access local variable {name!r} where it is not associated with a value"
-    return present(value, UnboundLocalError, message)
+def bound(variable: FunctionType) -> Any:
+    """The value of a local variable, which Python would call a free one in a generated lambda."""
+    slot = _cell(variable)
+    message = f"cannot access local variable {slot.name!r} where it is not associated with a value"
+    return present(slot.get(), UnboundLocalError, message)
 
 
 def _read(slot: Slot, growing: bool = False) -> Any:
