@@ -42,6 +42,11 @@ class _Translation:
                 return self._names[name]
             case ast.Name(name) if name in self.namespace:
                 return self.constant(self.namespace[name])
+            case ast.Attribute(ast.Name("state") as owner, name) if name != "__dict__":
+                # Finding this thread's attributes is slow, so it is done once.
+                return self._fetch(
+                    Action.ITEM, ast.Attribute(owner, "__dict__"), ast.Constant(name)
+                )
             case ast.Attribute(owner, name):
                 return self._fetch(Action.ATTRIBUTE, owner, ast.Constant(name))
             case ast.Subscript(owner, key):

@@ -5,7 +5,7 @@ import scipy.special
 from congeal.runtime import dtypes, prims
 from congeal.runtime.ir import TensorType, Value
 from congeal.runtime.primitive import PRIMITIVES
-from tests.kernels.comparing import check, check_dynamic, check_static, trace
+from tests.kernels.comparing import check, check_dynamic, check_static, sample, trace
 
 DTYPES = list(map(dtypes.as_dtype, dtypes.NAMES))
 ELEMENTWISE = [p for p in PRIMITIVES.values() if p.kind == "elementwise"]
@@ -132,3 +132,21 @@ def test_float64_series_are_within_three_ulp(primitive, exact):
         unit = np.maximum(np.spacing(np.abs(nearest)), 3e-308 if primitive is prims.sigmoid else 0)
         assert (np.abs(got - wanted) / unit)[is_finite].max() <= 3
     np.testing.assert_array_equal(got[~is_finite], nearest[~is_finite])
+
+
+def test_the_exponential_of_a_softmax_is_within_three_ulp():
+    def weights(x):
+        return prims.exp(x - prims.reshape(prims.reduce_max(x, axes=(1,)), shape=(1, 1)))
+
+    x = np.concatenate([[0, -np.inf, -1e9], np.linspace(-140, 0, 60_000)])[None].astype("float32")
+    (got,), wanted = check(trace(weights, x))(x), np.exp(x.astype(np.float64))
+    assert (np.abs(got - wanted) / np.spacing(wanted.astype(np.float32))).max() <= 3
+    assert not got[0, 1:3].any()
+
+
+def test_clipping_by_scalars_passes_on_any_nan():
+    x = sample("float32", 77)
+    x[5] = np.nan
+    limits = [np.float32([low, high]) for low in (-0.5, np.nan) for high in (0.5, np.nan)]
+    program = trace(lambda x, to: prims.minimum(to[1], prims.maximum(x, to[0])), x, limits[0])
+    check(program, *[(x, pair) for pair in limits])

@@ -102,3 +102,23 @@ def test_a_mask_of_one_position_in_a_loop(function, shape, new, is_dynamic):
         arguments = cg.to_tensor(x), places, cg.to_tensor(noise(*new))
         np.testing.assert_array_equal(compiled(*arguments).numpy(), function(*arguments).numpy())
         np.testing.assert_array_equal(arguments[0].numpy(), x)
+
+
+def take_largest(x):
+    total, counter = cg.zeros([]), cg.arange(x.shape[0])
+    while x.max() > 0:
+        place = x.argmax()
+        total, x = total * 0.5 + place, cg.where(counter == place, -x, x * 0.9 - 0.01)
+    return total, x
+
+
+def test_a_search_joins_the_maximum_of_the_pass_before():
+    compiled = cg.jit.to_static(take_largest, [cg.jit.InputSpec([None])])
+    for x in (noise(300), noise(5), -abs(noise(5)), np.round(noise(40))):
+        for got, expected in zip(compiled(x), take_largest(cg.to_tensor(x)), strict=True):
+            np.testing.assert_array_equal(got.numpy(), expected.numpy())
+    with pytest.raises(ValueError, match="max"):
+        compiled(noise(0))
+    (loop,) = [op for op in optimize(compiled.main_program).body.ops if op.regions]
+    (search,) = [op for op in loop.regions[0].ops if op.primitive.name == "argmax"]
+    assert search.inputs[0] in loop.regions[0].results

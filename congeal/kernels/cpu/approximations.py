@@ -85,6 +85,13 @@ def _exp(x: Value) -> Value:
     return vanishes.select(0.0, fma(first, q, first) * _power_of_two(n - half))
 
 
+def exp_of_nonpositive(x: Value) -> Value:
+    """With half the range, one factor can be a constant; at the limit the other is exactly 0."""
+    n, q = _reduced(at_least(x, -(_BIAS + 64) * math.log(2)), _BIAS + 64)
+    scale = _power_of_two(n)
+    return fma(scale, q, scale) * 2.0**-64
+
+
 def _sigmoid(x: Value) -> Value:
     # Beyond these limits the sum below is 1 or infinity, so one factor is enough for exp.
     n, r = _split(at_most(at_least(x, -88.7), 80.0), _BIAS, sign=-1)

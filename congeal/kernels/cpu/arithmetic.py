@@ -63,6 +63,11 @@ def compute(name: str, dtype: DType, *args: Value) -> Value:
     return result if name in _EXACT else rounded(result, dtype)
 
 
+def extreme(name: str, number: Value, other: Value) -> Value:
+    """The float "maximum" or "minimum" in one instruction, if `number` is not NaN."""
+    return (number > other if name == "maximum" else number < other).select(number, other)
+
+
 def _on_floats(name: str, x: Value, *rest: Value, is_constant: bool) -> Value:
     f, y = x.f, rest[0] if rest else x
     if name in _INTRINSICS:
@@ -82,7 +87,7 @@ def _on_floats(name: str, x: Value, *rest: Value, is_constant: bool) -> Value:
                 return (wins & y.eq(y)).select(x, y)
             # The instruction passes on a NaN in `y`; setting every bit makes one for `x`.
             integer = f"i{BITS[x.element]}"
-            best = (x > y if name == "maximum" else x < y).select(x, y).convert("bitcast", integer)
+            best = extreme(name, x, y).convert("bitcast", integer)
             return (best | x.ne(x).convert("sext", integer)).convert("bitcast", x.element)
         case "sign":
             return (x > 0).select(1, (x < 0).select(-1, x + 0.0))

@@ -6,7 +6,9 @@ outer one, each lane is a row of its own. A row takes one pass for each level of
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
+from functools import reduce
 from itertools import combinations
 from typing import NamedTuple
 
@@ -34,6 +36,7 @@ _TILED_UNIT = 64  # the same along each side, where it transposes
 _SUM_STEPS = 64  # a float sum moves to a float64 total after this many, which keeps it accurate
 _MAX_KEPT_LENGTH = 4096  # of a row whose values are kept on the stack from pass to pass
 _MAX_KEPT_VALUES = 4
+_CHEAP = 5  # instructions; such a value is computed again in each pass
 _FAR = 128  # from this length on, stopping a search early is worth a mispredicted branch
 
 
@@ -69,6 +72,18 @@ def _slowest(passes: list[_Pass]) -> _Pass | None:
     return passes[max(later, key=lambda n: costs[n + 1] - costs[n])] if later else None
 
 
+def _with_and_without_nan(site: Site, kernel: Loops) -> Iterator[Site]:
+    """A kernel that clips by several scalars has a quicker version for when none of them is NaN."""
+    clips = (x for x in kernel.parts if x.op in ("maximum", "minimum") and x.dtype in FLOATS)
+    limits = dict.fromkeys(arg for x in clips if x.axes for arg in x.args if arg.op == "variable")
+    if len(limits) < 2:
+        yield site
+        return
+    are_numbers = reduce(operator.and_, (x.eq(x) for x in map(site.value, limits)))
+    for is_usual in site.f.either(are_numbers):
+        yield site.at({}, numbers=limits if is_usual else ())
+
+
 class _Nest:
     def __init__(self, kernel: Loops, frame: KernelFrame) -> None:
         self.kernel, self.frame, self.split = kernel, frame, len(kernel.outer)
@@ -83,6 +98,7 @@ class _Nest:
         self.cuts = cuts_in(kernel.exprs, self.axis) if is_map and self.axis is not None else []
         self.traffic = Traffic(kernel, self.schedule, frame.machine)
         self.kept: dict[Expr, Value] = {}  # where the stack holds a value for the whole row
+        self.stored: dict[Expr, Expr] = {}  # the load of each that an earlier pass has written
 
     def write(self) -> None:
         kernel, axis, cross = self.kernel, self.axis, self.schedule.cross
@@ -100,16 +116,21 @@ class _Nest:
         with self.frame.body(grid, work, per_cycle) as top:
             top.hoist(kernel.exprs)
             self.traffic.begin(top)
-            with self.frame.units(top, alternates=self.jam > 1) as place:
-                site = top.at({a: position for a, position in enumerate(place) if a not in spans})
-                site.hoist(kernel.exprs)
-                bounds = {}
-                for a, span in spans.items():
-                    start = 0 if is_below(kernel.outer[a], span + 1) else place[a] * span
-                    bounds[a] = start, site.f.smaller(start + span, site.size(kernel.outer[a]))
-                for row in self._rows(site, bounds):
-                    self._row(row)
+            for version in _with_and_without_nan(top, kernel):
+                self._units(version, spans)
             self.traffic.end(top)
+
+    def _units(self, top: Site, spans: dict[int, int]) -> None:
+        kernel = self.kernel
+        with self.frame.units(top, alternates=self.jam > 1) as place:
+            site = top.at({a: position for a, position in enumerate(place) if a not in spans})
+            site.hoist(kernel.exprs)
+            bounds = {}
+            for a, span in spans.items():
+                start = 0 if is_below(kernel.outer[a], span + 1) else place[a] * span
+                bounds[a] = start, site.f.smaller(start + span, site.size(kernel.outer[a]))
+            for row in self._rows(site, bounds):
+                self._row(row)
 
     def _rows(self, site: Site, bounds: dict[int, tuple[Int, Int]]) -> Iterator[Site]:
         """Loop over the rows of one unit."""
@@ -152,7 +173,7 @@ class _Nest:
 
     def _all_passes(self, site: Site, room: int) -> None:
         """`room` is the length of row that the stack should keep values for, or 0."""
-        self.kept, self.room = {}, blocks(room, self.lanes) * self.lanes
+        self.kept, self.stored, self.room = {}, {}, blocks(room, self.lanes) * self.lanes
         slowest = _slowest(self.passes)
         for number, current in enumerate(self.passes):
             site.hoist(self.kernel.exprs)
@@ -174,7 +195,11 @@ class _Nest:
     def _with_kept(self, loop: Iterator[Site], roots: list[Expr]) -> Iterator[Site]:
         """A loop over the row, in which what earlier passes have kept is known."""
         for inner in loop:
-            needed, position = arguments(roots, inner.known | self.kept), inner.position[self.split]
+            needed = arguments(roots, {*inner.known, *self.kept, *self.stored})
+            position = inner.position[self.split]
+            for part, load in self.stored.items():
+                if part in needed:
+                    inner.known[part] = inner.value(load)
             for part, space in self.kept.items():
                 if part in needed:
                     inner.known[part] = space.load(register_type(part.dtype), position, self.lanes)
@@ -185,7 +210,11 @@ class _Nest:
         is_long = not is_below(count, 2 * _SUM_STEPS * (lanes if self.schedule.is_inner else 1) + 1)
         scans = [part for part in ex.walk(roots) if part.op == "scan"]
         totals = [Accumulator(f, expr, lanes, is_long) for expr in current.reductions + scans]
-        keeping = self._worth_keeping(roots, later, site.known | self.kept)
+        stored = {
+            s.value: ex.load(s.buffer, s.at) for s in current.stores if self._rereads(site, s)
+        }
+        keeping = self._worth_keeping(roots, later, {*site.known, *self.kept, *self.stored})
+        keeping = [part for part in keeping if part not in stored]
         spaces = {part: f.stack(register_type(part.dtype), self.room) for part in keeping}
         axes = sorted(range(self.split, len(self.kernel.shape)), key=lambda axis: axis == self.axis)
         loops = self._inner_loops(site, axes, roots, [t for t in totals if t.total])
@@ -200,19 +229,26 @@ class _Nest:
                 space.store(inner.value(part).splat(lanes), inner.position[self.split])
             inner.store(current.stores)
         self.kept |= spaces
+        self.stored |= stored
         for total in totals[: len(current.reductions)]:
             site.known[total.expr] = total.result(self.schedule.is_inner)
 
-    def _worth_keeping(
-        self, roots: list[Expr], later: list[Expr], known: dict[Expr, Value]
-    ) -> list[Expr]:
+    def _rereads(self, site: Site, store: Store) -> bool:
+        """Whether a later pass that needs the stored value should load it from there."""
+        if not self.schedule.is_inner or self.kernel.ordered or store.buffer in site.streaming:
+            return False
+        is_plain = store.shift is ex.NO_SHIFT and not store.adds
+        step = ex.strides_of(store.at, len(self.kernel.shape))[self.axis or 0]
+        return is_plain and step == 1 and cost_of([store.value]) > _CHEAP
+
+    def _worth_keeping(self, roots: list[Expr], later: list[Expr], known: set[Expr]) -> list[Expr]:
         """The values of this pass that a later one would otherwise compute again."""
         if not self.room:
             return []
         now = dict.fromkeys(ex.walk(roots, known))
-        wanted = arguments(later, now | known)
+        wanted = arguments(later, {*now, *known})
         varying = (part for part in now if part in wanted and part.axes >> self.split)
-        costly = [part for part in varying if part.dtype in FLOATS and cost_of([part]) > 5]
+        costly = [part for part in varying if part.dtype in FLOATS and cost_of([part]) > _CHEAP]
         return costly[:_MAX_KEPT_VALUES]
 
     def _inner_loops(

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from congeal.kernels import expressions as ex
 from congeal.kernels.cpu import formats
-from congeal.kernels.cpu.arithmetic import compute
+from congeal.kernels.cpu.approximations import exp_of_nonpositive
+from congeal.kernels.cpu.arithmetic import compute, extreme
 from congeal.kernels.cpu.builder import BITS, Function, Int, Value
 from congeal.kernels.expressions import Buffer, Expr
 from congeal.kernels.loops import Store
-from congeal.runtime.dtypes import float64
+from congeal.runtime.dtypes import float32, float64
 from congeal.runtime.sizes import Size, terms_of
 
 MAX_SIFTED_STEP = 4  # up to here, loading all and dropping some is faster than a gather
@@ -34,6 +35,7 @@ class Site:
     lanes: int = 1
     mask: Value | None = None
     streaming: dict[Buffer, Value] = field(default_factory=dict)  # whether to bypass the caches
+    numbers: Container[Expr] = ()  # scalars that are known not to be NaN
 
     def at(self, position: dict[int, Int], **changes: Any) -> Site:
         """A site further in. What it computes is not known out here."""
@@ -88,6 +90,10 @@ class Site:
             return formats.cast(args[0], expr.args[0].dtype, expr.dtype)
         if op == "bits":
             return args[0].convert("bitcast", formats.register_type(expr.dtype))
+        if op == "exp" and expr.dtype == float32 and _is_below_maximum(expr.args[0]):
+            return exp_of_nonpositive(args[0])
+        if op in ("maximum", "minimum") and any(arg in self.numbers for arg in expr.args):
+            return extreme(op, *(args if expr.args[0] in self.numbers else args[::-1]))
         return compute(op, expr.args[-1].dtype, *args)
 
     def _approximate(self, size: Size) -> Value:
@@ -171,6 +177,14 @@ class Site:
             _stream(address, raw, self.streaming[store.buffer])
         else:
             store_lanes(address, raw, self.mask)
+
+
+def _is_below_maximum(expr: Expr) -> bool:
+    """Whether it is an element less the largest of its row, as in a softmax."""
+    if expr.op != "subtract":
+        return False
+    element, top = expr.args
+    return top.op == "reduce" and top.attr[0] == "maximum" and top.args == (element,)
 
 
 def _stream(address: Value, data: Value, is_wanted: Value) -> None:

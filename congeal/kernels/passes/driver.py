@@ -94,7 +94,9 @@ class _Optimizer(FoldingReplay):
         if not values and not sizes:
             loops.hoist_invariants(body, self.tracer.blocks[-1])
             batching.batch_projections(body, self.tracer)
-            return self.tracer.emit(prims.while_, flag, *initial, regions=[body])
+            more = loops.search_one_pass_ahead(body, initial, self.tracer)
+            outputs = self.tracer.emit(prims.while_, flag, *initial, *more, regions=[body])
+            return outputs[: len(initial)]
         # Simplify the body again, now as a source in which those are known.
         self.values.update(values)
         self.sizes.update(sizes)
@@ -103,5 +105,5 @@ class _Optimizer(FoldingReplay):
         params, varies = body.params, [param not in values for param in body.params]
         body.params = list(compress(params, varies))
         body.results = list(compress(body.results, [True, *varies]))
-        outputs = iter(self._loop(flag, list(compress(initial, varies)), body))
-        return [values[param] if param in values else next(outputs) for param in params]
+        changed = iter(self._loop(flag, list(compress(initial, varies)), body))
+        return [values[param] if param in values else next(changed) for param in params]

@@ -7,7 +7,11 @@ from collections.abc import Sequence
 from congeal.runtime import prims
 from congeal.runtime.ir import Block, Op, Value
 from congeal.runtime.preconditions import can_fail
+from congeal.runtime.primitive import Primitive
 from congeal.runtime.sizes import Size, Symbol
+from congeal.runtime.tracer import Tracer
+
+_EXTREMES = {prims.argmax: prims.reduce_max, prims.argmin: prims.reduce_min}
 
 
 def unchanging(
@@ -22,6 +26,37 @@ def unchanging(
             if result.shape[symbol.axis] in (symbol.size, start.shape[symbol.axis]):
                 sizes[symbol] = start.shape[symbol.axis]
     return values, sizes
+
+
+def search_one_pass_ahead(body: Block, initial: Sequence[Value], tracer: Tracer) -> list[Value]:
+    """Carry the `argmax` of a vector whose maximum the pass before has taken, so the two can fuse.
+
+    It cannot fail where that maximum has not. Returns the first values of the new parameters.
+    """
+    starts = []
+    for param, start, result in list(zip(body.params, initial, body.results[1:], strict=True)):
+        for search, extreme in _EXTREMES.items() if param.ndim == 1 else ():
+            now, ahead = _applied(search, param, body), _applied(extreme, result, body)
+            if now and ahead and _applied(extreme, start, tracer.blocks[-1]):
+                starts += tracer.emit(search, start, **now.attrs)
+                following = Op(search, (result,), now.attrs, (), now.location)
+                following.outputs = (Value(now.output.type, body, following),)
+                body.ops.insert(body.ops.index(ahead) + 1, following)
+                body.results = [*body.results, following.output]
+                carried = body.add_param(now.output.type)
+                now.primitive, now.inputs, now.attrs = prims.reshape, (carried,), {"shape": ()}
+    return starts
+
+
+def _applied(primitive: Primitive, value: Value, block: Block) -> Op | None:
+    return next(
+        (
+            op
+            for op in block.ops
+            if op.primitive is primitive and op.inputs == (value,) and not op.output.ndim
+        ),
+        None,
+    )
 
 
 def hoist_invariants(body: Block, outer: Block) -> None:
