@@ -7,19 +7,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from congeal.runtime import gpu
-from congeal.runtime.errors import StagingError
+from congeal.runtime.modes import refuse_in_trace
 from congeal.runtime.places import CUDAPlace, as_gpu
-from congeal.runtime.state import state
 
 _PRIORITIES = {1: -1, 2: 0}  # from Paddle's high and normal to CUDA's
-
-
-def refuse_in_trace(what: str) -> None:
-    """A program is one queue of work, so what orders queues must stay outside it."""
-    if state.tracer is not None:
-        raise StagingError(
-            f"{what} cannot be part of a compiled function", "do it around the call instead"
-        )
 
 
 class Event:

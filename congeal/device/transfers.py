@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from congeal.device.streams import refuse_in_trace
 from congeal.runtime import dtypes, gpu, tape
 from congeal.runtime.interchange import shared_memory
+from congeal.runtime.modes import refuse_in_trace
 from congeal.runtime.places import CUDAPinnedPlace, CUDAPlace
 from congeal.runtime.tensor import Tensor, versions
 

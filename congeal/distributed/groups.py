@@ -17,8 +17,7 @@ from congeal.distributed.process_group import ProcessGroup
 from congeal.io.samplers import from_launcher
 from congeal.kernels import get_num_threads, set_num_threads
 from congeal.kernels.threads import usable_cpus
-from congeal.nn.watching import refuse_in_trace
-from congeal.runtime.modes import at_once
+from congeal.runtime.modes import at_once, refuse_in_trace
 
 _ids = itertools.count(1)
 

@@ -12,9 +12,8 @@ from congeal.distributed.groups import Group, members_of
 from congeal.distributed.process_group import ProcessGroup
 from congeal.distributed.reducer import Reducer
 from congeal.nn import Layer
-from congeal.nn.watching import refuse_in_trace
 from congeal.runtime.gradients import set_grad, stored_grad
-from congeal.runtime.modes import in_static_mode
+from congeal.runtime.modes import in_static_mode, refuse_in_trace
 from congeal.runtime.reverse.sums import Gradient
 from congeal.runtime.state import grad_mode
 from congeal.runtime.tensor import Tensor, wrap

@@ -15,10 +15,10 @@ from congeal.distributed import calls, collectives
 from congeal.distributed.clipping import ClipAcrossStages
 from congeal.distributed.groups import Group, group_or_world, members_of
 from congeal.nn import ClipGradByGlobalNorm, Layer
-from congeal.nn.watching import refuse_in_trace
 from congeal.optimizer import Optimizer
 from congeal.runtime import dtypes, prims, views
 from congeal.runtime.creation import as_tensor, cast, to_tensor
+from congeal.runtime.modes import refuse_in_trace
 from congeal.runtime.state import grad_mode
 from congeal.runtime.tensor import Tensor
 

@@ -11,10 +11,10 @@ from congeal.distributed.clipping import ClipAcrossRanks
 from congeal.distributed.fused import Fused
 from congeal.distributed.slices import Slices, Unit
 from congeal.nn import ClipGradByGlobalNorm, ClipGradByNorm
-from congeal.nn.watching import refuse_in_trace
 from congeal.optimizer import Optimizer
 from congeal.optimizer.groups import Group, Member, Options, State
 from congeal.runtime import gradients
+from congeal.runtime.modes import refuse_in_trace
 from congeal.runtime.state import Watched, grad_mode, structure_changed, untraced
 from congeal.runtime.tensor import Tensor
 

@@ -14,10 +14,9 @@ from congeal.distributed.reducer import Bucket, Reducer
 from congeal.distributed.sharded_optimizer import ShardedOptimizer
 from congeal.distributed.slices import Slices
 from congeal.nn import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue, Layer
-from congeal.nn.watching import refuse_in_trace
 from congeal.optimizer import Optimizer
 from congeal.runtime import gradients, prims
-from congeal.runtime.modes import in_static_mode
+from congeal.runtime.modes import in_static_mode, refuse_in_trace
 from congeal.runtime.state import state
 from congeal.runtime.tensor import Tensor, wrap
 

@@ -15,8 +15,7 @@ from congeal.io.collation import default_collate_fn, with_tensors
 from congeal.io.datasets import IterableDataset, TensorDataset
 from congeal.io.samplers import BatchSampler, in_batches, positive
 from congeal.io.workers import Exhausted, Workers
-from congeal.nn.watching import refuse_in_trace
-from congeal.runtime.modes import at_once, in_static_mode
+from congeal.runtime.modes import at_once, in_static_mode, refuse_in_trace
 from congeal.runtime.places import as_place
 from congeal.runtime.random import generator_key
 

@@ -12,9 +12,8 @@ import numpy as np
 
 from congeal.io.files import Path, read_tensors, write_tensors
 from congeal.io.paddle_pickle import is_pickle, read_pickle
-from congeal.nn.watching import refuse_in_trace
 from congeal.runtime.dtypes import as_dtype
-from congeal.runtime.modes import at_once
+from congeal.runtime.modes import at_once, refuse_in_trace
 from congeal.runtime.placement import on_host, placed
 from congeal.runtime.tensor import Tensor, wrap
 

@@ -192,7 +192,7 @@ _LEAVES = frozenset({int, bool, str, type(None)})
 
 
 @cache
-def _field_names(kind: type) -> list[str]:
+def _field_names(kind: Any) -> list[str]:
     return [field.name for field in fields(kind)] if is_dataclass(kind) else []
 
 
@@ -203,7 +203,7 @@ def signature_of(item: Any) -> tuple[Any, list[Operand]]:
     nodes: list[Any] = []
 
     def key(part: Any) -> Any:
-        kind = type(part)
+        kind: Any = type(part)
         if kind is tuple:
             return tuple([p if type(p) in _LEAVES else key(p) for p in part])
         if kind is Expr:

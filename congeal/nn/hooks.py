@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from congeal.nn.watching import WatchedDict, callee, refuse_in_trace
-from congeal.runtime.modes import at_once
+from congeal.nn.watching import WatchedDict, callee
+from congeal.runtime.modes import at_once, refuse_in_trace
 
 if TYPE_CHECKING:
     from congeal.nn.layer import Layer

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from congeal.nn.watching import refuse_in_trace
 from congeal.runtime import dtypes, views
 from congeal.runtime.creation import to_tensor
 from congeal.runtime.dtypes import DType
-from congeal.runtime.modes import at_once
+from congeal.runtime.modes import at_once, refuse_in_trace
 from congeal.runtime.random import draw_uniform
 from congeal.runtime.state import grad_mode
 from congeal.runtime.tensor import Tensor, wrap

@@ -11,9 +11,10 @@ import numpy as np
 
 from congeal.nn.initializer import Constant, XavierUniform
 from congeal.nn.naming import unique_name
-from congeal.nn.watching import WatchedDict, declaring, refuse_in_trace
+from congeal.nn.watching import WatchedDict, declaring
 from congeal.runtime import dtypes
 from congeal.runtime.creation import to_tensor
+from congeal.runtime.modes import refuse_in_trace
 from congeal.runtime.placement import array_on
 from congeal.runtime.places import Place, as_place
 from congeal.runtime.state import grad_mode, state, structure_changed

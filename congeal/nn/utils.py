@@ -8,8 +8,8 @@ import numpy as np
 
 from congeal.nn.naming import unique_name
 from congeal.nn.parameter import Parameter, parameter_over
-from congeal.nn.watching import refuse_in_trace
 from congeal.runtime import views
+from congeal.runtime.modes import refuse_in_trace
 from congeal.runtime.placement import array_on, device_of
 from congeal.runtime.state import grad_mode, structure_changed
 from congeal.runtime.tensor import Tensor, wrap

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable
 from typing import Any, cast
 
-from congeal.runtime.errors import StagingError
 from congeal.runtime.modes import runs_at_once
 from congeal.runtime.state import state, structure_changed, untraced
 from congeal.runtime.tensor import Function
@@ -52,12 +51,3 @@ def declaring(make: Function) -> Function:
         return made
 
     return cast(Function, wrapper)
-
-
-def refuse_in_trace(action: str) -> None:
-    """Stop an action that would happen once, while tracing, and not on every call."""
-    if state.tracer is not None:
-        raise StagingError(
-            f"{action} cannot be part of a program",
-            "do it outside the compiled function, for example in `__init__`",
-        )

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from congeal.nn.watching import refuse_in_trace
 from congeal.optimizer import checkpoint
 from congeal.optimizer.checkpoint import MASTER
 from congeal.optimizer.groups import Group, Member, Options, Parameters, State, make_groups
@@ -19,7 +18,7 @@ from congeal.optimizer.scheduler import LRScheduler
 from congeal.regularizer import WeightDecayRegularizer
 from congeal.runtime import dtypes, gradients, prims, views
 from congeal.runtime.creation import cast, scalar
-from congeal.runtime.modes import at_once, in_static_mode
+from congeal.runtime.modes import at_once, in_static_mode, refuse_in_trace
 from congeal.runtime.numbers import number_from
 from congeal.runtime.state import (
     Watched,

@@ -12,9 +12,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from congeal.nn.watching import refuse_in_trace
 from congeal.runtime.errors import StagingError
-from congeal.runtime.modes import at_once
+from congeal.runtime.modes import at_once, refuse_in_trace
 from congeal.runtime.numbers import convert, is_staged
 from congeal.runtime.state import state, untraced
 from congeal.runtime.tensor import Tensor

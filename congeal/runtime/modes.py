@@ -1,4 +1,4 @@
-"""What the library needs to know of static mode, in which a tracer stays on between statements."""
+"""What the library does otherwise in a trace, or in static mode, where a tracer stays on."""
 
 from __future__ import annotations
 
@@ -45,6 +45,15 @@ def at_once(function: Function) -> Function:
             return function(*args, **kwargs)
 
     return cast(Function, wrapper)
+
+
+def refuse_in_trace(action: str) -> None:
+    """Stop an action that would happen once, while tracing, and not on every call."""
+    if state.tracer is not None:
+        raise StagingError(
+            f"{action} cannot be part of a program",
+            "do it outside the compiled function: around the call, or in `__init__`",
+        )
 
 
 def by_mode(training: Any, train: Callable[[], Tensor], test: Callable[[], Tensor]) -> Tensor:

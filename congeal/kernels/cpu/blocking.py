@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from congeal.kernels.cpu.builder import Int
-from congeal.kernels.cpu.frame import blocks
+from congeal.kernels.cpu.builder import Int, blocks
 from congeal.kernels.cpu.machine import Machine
 from congeal.kernels.cpu.site import Site
 from congeal.kernels.layouts import estimate, is_below

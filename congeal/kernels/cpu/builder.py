@@ -25,6 +25,11 @@ def type_name(element: str, lanes: int = 1) -> str:
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
+def blocks(count: Any, size: Any) -> Any:
+    """How many blocks of `size` cover `count`; each is a number or a register."""
+    return (count + (size - 1)) // size
+
+
 def _operator(on_ints: str, on_floats: str = "", neutral: int | None = None) -> tuple[Any, Any]:
     def forward(a: Value, b: Any) -> Value:
         if type(b) is int and b == neutral and not a.is_float:

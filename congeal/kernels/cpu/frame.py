@@ -37,11 +37,6 @@ def site_with(f: Function, operands: Sequence[Operand]) -> Site:
     return Site(f, values.__getitem__)
 
 
-def blocks(count: Any, size: Any) -> Any:
-    """How many blocks of `size` cover `count`."""
-    return (count + (size - 1)) // size
-
-
 class KernelFrame:
     """Writes `void @kernel(ptr operands)`. Which thread does a unit never changes its result."""
 

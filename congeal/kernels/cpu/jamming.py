@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from congeal.kernels import expressions as ex
-from congeal.kernels.cpu.frame import blocks
+from congeal.kernels.cpu.builder import blocks
 from congeal.kernels.cpu.schedule import Schedule
 from congeal.kernels.layouts import reindex
 from congeal.kernels.loops import Loops, Store

@@ -15,10 +15,10 @@ from typing import NamedTuple
 from congeal.kernels import expressions as ex
 from congeal.kernels.cpu.accumulator import Accumulator
 from congeal.kernels.cpu.arithmetic import instruction_count
-from congeal.kernels.cpu.builder import Int, Value
+from congeal.kernels.cpu.builder import Int, Value, blocks
 from congeal.kernels.cpu.fission import PIECE, arguments, cuts_in, in_stages
 from congeal.kernels.cpu.formats import register_type
-from congeal.kernels.cpu.frame import KernelFrame, blocks
+from congeal.kernels.cpu.frame import KernelFrame
 from congeal.kernels.cpu.jamming import jammed, rows_at_once
 from congeal.kernels.cpu.schedule import Schedule, cost_of
 from congeal.kernels.cpu.searching import search

@@ -7,8 +7,7 @@ from typing import Any
 
 from congeal.kernels.cpu import formats
 from congeal.kernels.cpu.blocking import SIDE, Blocking
-from congeal.kernels.cpu.builder import Int, Value
-from congeal.kernels.cpu.frame import blocks
+from congeal.kernels.cpu.builder import Int, Value, blocks
 from congeal.kernels.cpu.prefetching import LINE_BYTES, prefetch
 from congeal.kernels.cpu.site import Site, first_lanes, load_lanes
 from congeal.kernels.cpu.transposing import transposed

@@ -13,8 +13,8 @@ from contextlib import ExitStack, contextmanager
 from congeal.kernels import expressions as ex
 from congeal.kernels.cpu import formats
 from congeal.kernels.cpu.blocking import SIDE, TILE_ROWS, Blocking
-from congeal.kernels.cpu.builder import Int, Value
-from congeal.kernels.cpu.frame import KernelFrame, blocks
+from congeal.kernels.cpu.builder import Int, Value, blocks
+from congeal.kernels.cpu.frame import KernelFrame
 from congeal.kernels.cpu.panels import Panels, Ranges, offset_at
 from congeal.kernels.cpu.prefetching import prefetch_streams, streams
 from congeal.kernels.cpu.site import Site

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from congeal.kernels import expressions as ex
 from congeal.kernels.cpu.arithmetic import instruction_count
-from congeal.kernels.cpu.frame import blocks
+from congeal.kernels.cpu.builder import blocks
 from congeal.kernels.cpu.machine import Machine
 from congeal.kernels.expressions import Expr
 from congeal.kernels.layouts import BroadcastStep, estimate, is_below

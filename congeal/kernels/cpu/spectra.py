@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from congeal.kernels.cpu import formats
-from congeal.kernels.cpu.builder import Int, Value
-from congeal.kernels.cpu.frame import KernelFrame, blocks
+from congeal.kernels.cpu.builder import Int, Value, blocks
+from congeal.kernels.cpu.frame import KernelFrame
 from congeal.kernels.cpu.interpolation import image_spectrum
 from congeal.kernels.cpu.site import Site, first_lanes, load_lanes
 from congeal.kernels.loops import Factor

@@ -9,6 +9,7 @@ import itertools
 import math
 from typing import TYPE_CHECKING
 
+from congeal.kernels.cpu.builder import blocks
 from congeal.kernels.layouts import estimate
 from congeal.kernels.winograd import Pair, Problem, Tiling
 from congeal.runtime.sizes import Size, Sizes
@@ -23,10 +24,6 @@ _FILTER_COST, _IMAGE_COST, _RESULT_COST = 3, 20, 14  # of the transforms, for ea
 _SCRATCH_BYTES = 160 << 10  # for the filters' spectra, and as much again for the sums
 _ENOUGH_UNITS = 8
 _TYPICAL_BATCH = 2  # small, because choices for few tiles cost little when there are many
-
-
-def _blocks(count: int, size: int) -> int:
-    return -(-count // size)
 
 
 def _rows_cost(tiles: int, group: int) -> float:
@@ -44,11 +41,11 @@ def _tiling(machine: Machine, problem: Problem, tile: Pair, tiles: int, is_stati
     # Few tiles make little use of the filters' spectra, which must then stay in the first cache.
     room = machine.level1_bytes * 3 // 4 if tiles <= tallest else _SCRATCH_BYTES
     stretch = max(1 << (room // slab).bit_length() - 1, 8)
-    stretch = min(stretch, _blocks(problem.depth, lanes) * lanes)
-    groups = _blocks(tiles, group)
+    stretch = min(stretch, blocks(problem.depth, lanes) * lanes)
+    groups = blocks(tiles, group)
     most = groups if stretch >= problem.depth else max(_SCRATCH_BYTES // (slab * group), 1)
-    spans = max(_blocks(groups, min(most, 32)), _blocks(_ENOUGH_UNITS * 2 * lanes, problem.filters))
-    span = _blocks(groups, spans)
+    spans = max(blocks(groups, min(most, 32)), blocks(_ENOUGH_UNITS * 2 * lanes, problem.filters))
+    span = blocks(groups, spans)
     return Tiling(tile, patch, 2 * lanes, group, span, stretch, max(stretch, lanes))
 
 
@@ -57,18 +54,18 @@ def choose_tiling(machine: Machine, problem: Problem, batch: Size, count: Sizes)
     lanes, depth = machine.lanes(problem.dtype), problem.depth
     is_static = all(isinstance(size, int) for size in (batch, *count))
     images, area = batch if isinstance(batch, int) else _TYPICAL_BATCH, [*map(estimate, count)]
-    vectors = 2 * _blocks(problem.filters, 2 * lanes)
+    vectors = 2 * blocks(problem.filters, 2 * lanes)
     plain = images * math.prod([*area, *problem.kernel]) * problem.channels * vectors
     if plain <= MIN_COST:
         return None
     best, least = None, plain * MARGIN
     sides = (range(1, 2 if taps == 1 else MAX_POINTS + 2 - taps) for taps in problem.taps)
     for down, across in itertools.product(*sides):
-        tiles = images * _blocks(area[0], down) * _blocks(area[1], across)
+        tiles = images * blocks(area[0], down) * blocks(area[1], across)
         tiling = _tiling(machine, problem, (down, across), tiles, is_static)
-        spans = _blocks(tiles, tiling.group * tiling.span)
+        spans = blocks(tiles, tiling.group * tiling.span)
         products = depth * (_rows_cost(tiles, tiling.group) + spans * _FILTER_COST)
-        images_cost = tiles * _blocks(depth, lanes) * _IMAGE_COST
+        images_cost = tiles * blocks(depth, lanes) * _IMAGE_COST
         cost = tiling.points * (vectors * (products + tiles * _RESULT_COST) + images_cost)
         if cost < least:
             best, least = tiling, cost

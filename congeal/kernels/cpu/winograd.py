@@ -16,8 +16,8 @@ from typing import Any
 from congeal.kernels import expressions as ex
 from congeal.kernels.cpu import formats
 from congeal.kernels.cpu.arithmetic import any_lane
-from congeal.kernels.cpu.builder import Int, Module, Value
-from congeal.kernels.cpu.frame import KernelFrame, blocks, site_with, store_operand
+from congeal.kernels.cpu.builder import Int, Module, Value, blocks
+from congeal.kernels.cpu.frame import KernelFrame, site_with, store_operand
 from congeal.kernels.cpu.interpolation import filter_spectrum, interpolated
 from congeal.kernels.cpu.machine import Machine
 from congeal.kernels.cpu.prefetching import LINE_BYTES, prefetch

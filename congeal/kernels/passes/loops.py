@@ -33,7 +33,7 @@ def search_one_pass_ahead(body: Block, initial: Sequence[Value], tracer: Tracer)
 
     It cannot fail where that maximum has not. Returns the first values of the new parameters.
     """
-    starts = []
+    starts: list[Value] = []
     for param, start, result in list(zip(body.params, initial, body.results[1:], strict=True)):
         for search, extreme in _EXTREMES.items() if param.ndim == 1 else ():
             now, ahead = _applied(search, param, body), _applied(extreme, result, body)
