@@ -25,6 +25,7 @@ from congeal.jit.staging.inlined import Inlined
 from congeal.jit.staging.signals import leave
 from congeal.jit.staging.values import Choice
 from congeal.kernels.executable import compile_packed
+from congeal.kernels.threads import compile_lock
 from congeal.runtime import gpu, views
 from congeal.runtime.creation import as_argument, as_tensor
 from congeal.runtime.inlining import inline
@@ -224,8 +225,9 @@ class LoadedMethod(Inlined):
         else:
             runner = self._runner(inputs)
             if not (runner.wanted or program.updates or gpu.is_started):
-                with packed_weights.lock:
-                    entry = self._entry = self._entry or self._make_entry(runner)
+                if (entry := self._entry) is None:
+                    with compile_lock:
+                        entry = self._entry = self._entry or self._make_entry(runner)
                 result = entry.call(*[inputs[at] for at in self._arguments])
                 if type(result) is not Miss:
                     self.__call__ = entry.direct(self._dispatch)

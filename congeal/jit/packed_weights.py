@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from congeal.kernels.threads import fork_safe_lock
+from congeal.kernels.threads import compile_lock
 from congeal.nn.parameter import Parameter
 from congeal.runtime.memory import mapped_empty
 from congeal.runtime.state import structure_changed
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 _WORTH_PACKING = 1 << 16  # bytes
 _LINE = 64
 _WITHOUT_DATA = frozenset({"__class__", "_base", "_stop_gradient", "stop_gradient", "name"})
-
-lock = fork_safe_lock()
 
 
 class _Packed(Parameter):
@@ -41,7 +39,7 @@ def _fields(weight: Parameter) -> dict[str, Any]:
 
 
 def _unpack(weight: Parameter) -> None:
-    with lock:
+    with compile_lock:
         if type(weight) is _Packed:
             fields = _fields(weight)
             packing, packed = fields["_packed"]

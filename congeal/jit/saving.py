@@ -21,6 +21,7 @@ from congeal.jit.tracing import Trace, trace_lock
 from congeal.jit.translated import with_suffix
 from congeal.nn import Layer
 from congeal.runtime.errors import StagingError
+from congeal.runtime.headroom import room_for_frames
 from congeal.runtime.placement import on_host
 from congeal.runtime.pruning import prune
 from congeal.runtime.random import generator_key
@@ -28,6 +29,7 @@ from congeal.runtime.state import grad_mode
 from congeal.runtime.tensor import Tensor
 
 
+@room_for_frames
 def save(
     layer: Any,
     path: str | os.PathLike[str],

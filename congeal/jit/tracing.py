@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,11 +24,10 @@ from congeal.jit.staging.snapshots import Snapshots
 from congeal.jit.staging.transport import flatten_fully
 from congeal.runtime import dtypes
 from congeal.runtime.errors import Location, StagingError
+from congeal.runtime.headroom import room_for_frames
 from congeal.runtime.ir import Program, Value
 from congeal.runtime.state import grad_mode, state, untraced
 from congeal.runtime.tensor import Tensor
-
-_LEAST_FRAMES = 6000
 
 # A trace changes outside objects until it ends, so there is one at a time.
 trace_lock = threading.RLock()
@@ -73,7 +70,7 @@ class Trace:
 def trace(request: Request) -> Trace:
     """Trace until no assumption fails; each failure withdraws one for good."""
     lessons, error = Lessons(number_inputs=set(request.number_inputs)), None
-    with trace_lock, untraced(), _room_for_frames():
+    with trace_lock, untraced(), room_for_frames:
         while True:
             session = Session(lessons, calls.call)
             try:
@@ -90,17 +87,6 @@ def trace(request: Request) -> Trace:
                     lessons.number_inputs = set()
                 else:
                     raise
-
-
-@contextmanager
-def _room_for_frames() -> Iterator[None]:
-    """Each call of converted code takes several frames, which must not cost the user any depth."""
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, _LEAST_FRAMES))
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(limit)
 
 
 def _attempt(session: Session, request: Request) -> Trace:

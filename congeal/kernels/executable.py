@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from congeal.runtime import gpu
+from congeal.runtime.headroom import room_for_frames, without_collections
 from congeal.runtime.interpreter import interpret
 from congeal.runtime.ir import Program
-from congeal.runtime.memory import without_collections
 from congeal.runtime.placement import array_on, dispatch_by_device, on_host
 from congeal.runtime.places import CUDAPlace, Place
 
@@ -37,7 +37,8 @@ class Executable(NamedTuple):
     run_in_place: Run
 
 
-@without_collections()
+@room_for_frames
+@without_collections
 def compile_program(
     program: Program, backend: str = "native", device: Place | None = None
 ) -> Executable:
@@ -68,7 +69,8 @@ def compile_program(
     return Executable(*compile_for_cpu(optimize(program)))
 
 
-@without_collections()
+@room_for_frames
+@without_collections
 def compile_packed(program: Program, packable: Set[int]) -> tuple[Executable, dict[int, Packing]]:
     """Compile for the CPU. The result takes some of the `packable` inputs packed, and says how."""
     from congeal.kernels.cpu.program import compile_for_cpu, plan_for_cpu

@@ -37,6 +37,16 @@ def usable_cpus() -> int:
 thread_count = ctypes.c_int64(min(_default_count(), MAX_THREADS))
 
 
+# Held by whoever compiles or packs. A fork waits for it, so that the child never finds it taken.
+compile_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=compile_lock.acquire,
+        after_in_parent=compile_lock.release,
+        after_in_child=compile_lock._at_fork_reinit,  # type: ignore[attr-defined]
+    )
+
+
 def get_num_threads() -> int:
     """The number of threads that a compiled program may use."""
     return thread_count.value
@@ -47,15 +57,6 @@ def set_num_threads(count: int) -> None:
     if not 1 <= operator.index(count) <= MAX_THREADS:
         raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, not {count}")
     thread_count.value = operator.index(count)
-
-
-def fork_safe_lock() -> threading.RLock:
-    """A reentrant lock that a fork waits for, so that the child never finds it taken."""
-    lock = threading.RLock()
-    if hasattr(os, "register_at_fork"):
-        reset = lock._at_fork_reinit  # type: ignore[attr-defined]
-        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=reset)
-    return lock
 
 
 def map_on_threads(

@@ -1,12 +1,10 @@
-"""Arrays that start on a cache line or a huge page, and a pause for the garbage collector."""
+"""Arrays that start on a cache line, so that no vector load straddles two, or on a huge page."""
 
 from __future__ import annotations
 
-import gc
 import math
 import mmap
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -49,15 +47,3 @@ def mapped_empty(shape: Any, dtype: np.dtype[Any]) -> np.ndarray:
     with suppress(OSError):  # a kernel may be built without them
         pages.madvise(mmap.MADV_HUGEPAGE, -space.ctypes.data % alignment, size)
     return _aligned_in(space, alignment, shape, dtype)
-
-
-@contextmanager
-def without_collections() -> Iterator[None]:
-    """Compiling makes many objects and little garbage, so looking for it only takes time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, MappingView, Set
 from typing import Any
 
 from congeal.jit.staging import prelude, tables
@@ -83,8 +83,8 @@ class Items(Cursor):
     """Over a tensor, or a list that may change meanwhile; backwards if `step` is -1."""
 
     def __init__(self, source: Any, step: int = 1) -> None:
-        self.source, self.step = source, step
-        length = current().callee(len)(source)
+        self.source, self.step = _by_position(source) if type(source) is Choice else source, step
+        length = current().callee(len)(self.source)
         self.position = 0 if step > 0 else length - 1
 
     def has_next(self) -> Any:
@@ -109,6 +109,17 @@ class Items(Cursor):
             return 0
         left = self.position + 1 if self.step < 0 else self.source.shape[0] - self.position
         return 0 if is_staged(left) else left
+
+
+def _by_position(choice: Choice) -> Any:
+    """The same items, in alternatives that a position can index."""
+    options = choice.alternatives.values()
+    if any(isinstance(x, Iterator) or users_special(x, "__iter__") for x in options):
+        choice.refuse()
+    keyed = Mapping, MappingView, Set, tables.View
+    if not any(isinstance(x, keyed) for x in options):
+        return choice
+    return choice.each(current().callee(list))
 
 
 class Zipped(Cursor):

@@ -14,9 +14,7 @@ import llvmlite.binding as llvm
 from congeal.kernels.cpu import cache
 from congeal.kernels.cpu.codegen import Source, object_codes
 from congeal.kernels.cpu.machine import Machine
-from congeal.kernels.threads import fork_safe_lock
 
-lock = fork_safe_lock()  # held by whoever compiles
 _loaded: dict[str, Any] = {}
 _ready: dict[str, bytes] = {}  # object code that is yet to be linked
 _symbols: dict[str, int] = {}

@@ -29,6 +29,7 @@ from congeal.kernels.layouts import is_below
 from congeal.kernels.loops import Kernel, Loops, Product, Random, Sort
 from congeal.kernels.lowering import lower_program
 from congeal.kernels.plan import Call, Launch, Plan, While, every_step
+from congeal.kernels.threads import compile_lock
 from congeal.kernels.winograd import Spectra, Winograd
 from congeal.runtime.ir import Program
 from congeal.runtime.sizes import product
@@ -56,7 +57,7 @@ def render_kernel(kernel: Kernel, machine: Machine) -> KernelFrame:
 
 def modules_of(program: Program, machine: Machine) -> list[str]:
     """The LLVM IR of the plan, of each distinct kernel by number, and of what they share."""
-    with linker.lock:
+    with compile_lock:
         driver = Driver(lower_program(program, machine))
         frames = [render_kernel(kernel, machine) for _, kernel in driver.kernels.values()]
         shared = {name: source for frame in frames for name, source in frame.shared.items()}
@@ -95,7 +96,7 @@ def compile_for_cpu(
 
 def plan_for_cpu(program: Program, machine: Machine | None = None) -> Plan:
     """The plan that `compile_for_cpu` would run."""
-    with linker.lock:
+    with compile_lock:
         return lower_program(program, machine or current_machine())
 
 
@@ -103,7 +104,7 @@ def compile_plan(
     plan: Plan, machine: Machine | None = None, diversions: Sequence[Callable[..., Any]] = ()
 ) -> list[Callable[..., tuple[np.ndarray, ...]]]:
     """The two builtins. During a profile they call their `diversions`, if they have any."""
-    with linker.lock:
+    with compile_lock:
         machine, driver = machine or current_machine(), Driver(plan)
         repeats = any(isinstance(step, (While, Call)) for step in every_step(plan.steps))
         main, shared = _load(driver, machine, effort=int(repeats)), support()

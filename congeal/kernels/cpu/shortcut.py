@@ -19,6 +19,7 @@ from congeal.kernels.cpu.entry import ITEMS, TYPE
 from congeal.kernels.cpu.machine import current_machine
 from congeal.kernels.cpu.records import Words
 from congeal.kernels.cpu.support import METH_FASTCALL, METH_KEYWORDS, MethodDefinition, new_builtin
+from congeal.kernels.threads import compile_lock
 from congeal.runtime.tensor import Tensor
 
 MAX_REGISTERS = 128
@@ -146,7 +147,7 @@ def make_shortcut(
     words = np.array(
         [*counts, *(word for step in instructions for word in step), *inputs], np.int64
     )
-    with linker.lock:
+    with compile_lock:
         definition = _definition()
     items = words.tobytes(), fallback, run, Tensor, "_data", Exception, *constants
     return new_builtin(definition, items)

@@ -15,8 +15,8 @@ import numpy as np
 from congeal.runtime import dtypes, gpu, prims, tape
 from congeal.runtime.creation import stack
 from congeal.runtime.errors import StagingError
+from congeal.runtime.headroom import room_for_frames, without_collections
 from congeal.runtime.ir import Block, Program, Value
-from congeal.runtime.memory import without_collections
 from congeal.runtime.pruning import prune
 from congeal.runtime.replay import rebuild
 from congeal.runtime.reverse.custom import without_custom_gradients
@@ -48,7 +48,8 @@ class DifferentiableProgram:
             written later.
     """
 
-    @without_collections()
+    @room_for_frames
+    @without_collections
     def __init__(
         self,
         program: Program,
@@ -141,7 +142,8 @@ class DifferentiableProgram:
         trim(block)
         return block, layout
 
-    @without_collections()
+    @room_for_frames
+    @without_collections
     def _build_backward(
         self, given: tuple[bool, ...], differentiable: bool, early: Batches
     ) -> _Backward:

@@ -17,12 +17,12 @@ from tests.jit.fuzz.shrink import shrink
 from tests.jit.fuzz.worker import Worker
 
 
-def run(seeds, backend, jobs, seconds):
+def run(seeds, backend, jobs, seconds, limit=60):
     """The verdict for each seed, in order, until the time is up."""
     remaining, verdicts, deadline = iter(seeds), {}, time.monotonic() + seconds
 
     def work(_):
-        with Worker(backend) as worker:
+        with Worker(backend, limit) as worker:
             while time.monotonic() < deadline and (seed := next(remaining, None)) is not None:
                 verdict = verdicts[seed] = worker.judge(seed, generate(seed))
                 if verdict.status == "failed":
@@ -70,12 +70,13 @@ def main():
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 8))
     parser.add_argument("--backend", choices=BACKENDS, default="native")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
+    parser.add_argument("--limit", type=float, default=60, help="CPU seconds for one program")
     parser.add_argument("--shrink", action="store_true", help="shrink the first seed's program")
     options = parser.parse_args()
     if options.shrink:
         return show_shrunk(options.seed, options.backend)
     seeds = range(options.seed, options.seed + options.count)
-    verdicts = run(seeds, options.backend, options.jobs, options.seconds)
+    verdicts = run(seeds, options.backend, options.jobs, options.seconds, options.limit)
     report(verdicts, options.backend)
     return any(verdict.status == "failed" for verdict in verdicts.values())
 

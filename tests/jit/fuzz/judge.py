@@ -105,5 +105,6 @@ def _stage(way, code):
         text = re.sub(r"`.*?`|\d+", "_", error.problem if is_staging else repr(error))[:110]
         files = [code.co_filename, *[__file__] * (way == "loaded")]  # the line that calls `save`
         is_refusal = is_staging and error.location and error.location.file in files
+        is_refusal = is_refusal or re.match("cannot save .* and the limit is", str(error))
         details = "".join(traceback.format_exception(error)[-12:])
         raise _Decided("refused" if is_refusal else "failed", f"{way}: {text}", details) from None

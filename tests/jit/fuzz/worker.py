@@ -9,11 +9,10 @@ import tempfile
 
 from tests.jit.fuzz.judge import Verdict, judge
 
-_CPU_SECONDS = 60  # for one program
-_WALL_SECONDS = 600  # for one that is blocked, and so uses no CPU
+_WALL_SECONDS = 900  # for a program that is blocked, and so uses no CPU
 
 
-def _serve(connection, folder, backend):
+def _serve(connection, folder, backend, limit):
     os.environ["CONGEAL_CACHE_DIR"] = folder
     gc.freeze()
     gc.set_threshold(50_000)
@@ -21,15 +20,15 @@ def _serve(connection, folder, backend):
     faulthandler.register(signal.SIGPROF, chain=True)  # whose default is to end the process
     while True:
         seed, source = connection.recv()
-        signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS)
+        signal.setitimer(signal.ITIMER_PROF, limit)
         connection.send(judge(seed, source, folder, backend))
 
 
 class Worker:
-    """One process, which is started again if it dies."""
+    """One process, which is started again if it dies. A program gets `limit` seconds of CPU."""
 
-    def __init__(self, backend):
-        self.backend, self.process = backend, None
+    def __init__(self, backend, limit=60):
+        self.backend, self.limit, self.process = backend, limit, None
 
     def __enter__(self):
         self.folder = tempfile.TemporaryDirectory()
@@ -42,7 +41,7 @@ class Worker:
     def _start(self):
         context = multiprocessing.get_context("spawn")
         self.connection, theirs = context.Pipe()
-        arguments = theirs, self.folder.name, self.backend
+        arguments = theirs, self.folder.name, self.backend, self.limit
         self.process = context.Process(target=_serve, args=arguments, daemon=True)
         self.process.start()
         theirs.close()

@@ -309,3 +309,9 @@ def nested_dict_in_a_loop(x):
             stats.update(high=value, count=stats["count"] + 1)
             state["log"] += [stats["count"]]
     return state
+
+
+def loop_over_a_picked_dict(x):
+    table = {1: x[0], 0: x[-1]} if x.sum() > 0 else {5: x[0] * 2}
+    pairs = table.items() if x[0] > 0 else {7: x[0]}.items()
+    return [key for key in table], [key * value for key, value in pairs]
