@@ -161,12 +161,13 @@ class Session(Tracer):
     ) -> Callable[[Any], bool]:
         """A test for the objects that the user's code can reach now, but through `apart_from`.
 
-        Frames that began after the time `at`, as a dropped generator's may have, do not count.
+        Frames and loops that began after the time `at`, as a dropped generator's may, do not count.
         """
         outside = self.guards.outside
         frames = (frame for frame in self.frames if frame.start < at)
         roots = [*more, *(slot.owner for frame in frames for slot in frame.slots.values())]
-        roots += [*self._held, *self.pending.values(), *(loop.source for loop in self.loops)]
+        roots += [*self._held, *self.pending.values()]
+        roots += [loop.source for loop in self.loops if loop.start < at]
         written = (slot for level in self.paths.levels for slot, _ in level.undo.values())
         roots += [slot.get() for slot in written if id(slot.owner) in outside]
         stop = outside if apart_from is None else {*outside, id(apart_from)}

@@ -431,3 +431,12 @@ def ackermann(n):
         return a(i - 1, 1) if j == 0 else a(i - 1, a(i, j - 1))
 
     return a(int(n) % 3, 2)
+
+
+def generator_is_dropped_inside_its_loop(x):
+    def once(value):
+        yield from [value]
+
+    if x.sum() < 0:
+        return x
+    return [next((item for item in once(x.sum()) if True), x)]
