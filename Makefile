@@ -47,7 +47,7 @@ lint: .venv-dev/installed
 	.venv-dev/bin/lint-imports
 
 fuzz: .venv-dev/installed
-	.venv-dev/bin/python -m tests.jit.fuzz --count 20000 $(ARGS)
+	.venv-dev/bin/python -m tests.jit.fuzz --count 20000 --limit 300 $(ARGS)
 
 fuzz-files: .venv-dev/installed
 	.venv-dev/bin/python -m tests.jit.damage --count 10000 $(ARGS)
