@@ -10,16 +10,14 @@ import numpy as np
 from congeal.distributed import calls
 from congeal.ops.layout import part
 from congeal.runtime import prims
-from congeal.runtime.memory import aligned_copy
+from congeal.runtime.memory import CACHE_LINE, aligned_copy
 from congeal.runtime.state import grad_mode, state
 from congeal.runtime.tensor import Tensor
-
-ALIGNMENT = 64  # bytes
 
 
 def align(x: Tensor) -> None:
     """Let the elements of a tensor start on a cache line, as the results of programs do."""
-    if state.tracer is None and type(x._data) is np.ndarray and x._data.ctypes.data % ALIGNMENT:
+    if state.tracer is None and type(x._data) is np.ndarray and x._data.ctypes.data % CACHE_LINE:
         x._data = aligned_copy(x._data)
 
 

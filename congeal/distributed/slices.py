@@ -8,13 +8,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from congeal.distributed import buckets, calls
-from congeal.distributed.fused import ALIGNMENT, Fused, align
+from congeal.distributed.fused import Fused, align
 from congeal.distributed.placeholders import nans_like
 from congeal.distributed.process_group import ProcessGroup
 from congeal.nn import Layer
 from congeal.nn.layers.normalization import _BatchNorm
 from congeal.ops.layout import part
 from congeal.runtime import dtypes, gradients, prims, views
+from congeal.runtime.memory import CACHE_LINE
 from congeal.runtime.placement import beside
 from congeal.runtime.state import grad_mode
 from congeal.runtime.tensor import Tensor, versions
@@ -35,7 +36,7 @@ class Unit:
     def __init__(self, parameters: list[Tensor], members: ProcessGroup) -> None:
         self.parameters, self.members = parameters, members
         first = parameters[0]
-        step = ALIGNMENT // first.dtype.itemsize
+        step = CACHE_LINE // first.dtype.itemsize
         self.widths = {x: max(1, -(-x.size // (members.size * step))) * step for x in parameters}
         self.shapes: dict[Tensor, Any] = {x: x.sizes for x in parameters}
         self.values = Fused({x: self.mine(x, x) for x in parameters})

@@ -9,14 +9,13 @@ import numpy as np
 
 from congeal.kernels.threads import compile_lock
 from congeal.nn.parameter import Parameter
-from congeal.runtime.memory import mapped_empty
+from congeal.runtime.memory import CACHE_LINE, mapped_empty
 from congeal.runtime.state import structure_changed
 
 if TYPE_CHECKING:
     from congeal.kernels.packing import Packing
 
 _WORTH_PACKING = 1 << 16  # bytes
-_LINE = 64
 _WITHOUT_DATA = frozenset({"__class__", "_base", "_stop_gradient", "stop_gradient", "name"})
 
 
@@ -66,7 +65,9 @@ def pack(weights: Sequence[Any], packings: Mapping[int, Packing]) -> dict[int, n
         if type(weights[at]) is _Packed and _fields(weights[at])["_packed"][0] == packing
     }
     rooms = {
-        at: -(-weights[at]._data.nbytes // _LINE) * _LINE for at in packings if at not in arrays
+        at: -(-weights[at]._data.nbytes // CACHE_LINE) * CACHE_LINE
+        for at in packings
+        if at not in arrays
     }
     block, start = mapped_empty([sum(rooms.values())], np.dtype(np.uint8)), 0
     for at, room in rooms.items():

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+CACHE_LINE = 64  # bytes
 HUGE_PAGE = 2 << 20
 
-_LINE = 64
 _WORTH_ALIGNING = 4096  # bytes
 _WORTH_MAPPING = 1 << 18
 
@@ -28,7 +28,9 @@ def aligned_copy(array: np.ndarray) -> np.ndarray:
     """A row-major copy."""
     if array.nbytes < _WORTH_ALIGNING:
         return np.array(array, order="C")
-    copy = _aligned_in(Allocation(array.nbytes + _LINE, np.uint8), _LINE, array.shape, array.dtype)
+    copy = _aligned_in(
+        Allocation(array.nbytes + CACHE_LINE, np.uint8), CACHE_LINE, array.shape, array.dtype
+    )
     np.copyto(copy, array)
     return copy
 

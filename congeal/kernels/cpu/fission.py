@@ -33,7 +33,9 @@ def cuts_in(roots: list[Expr], axis: int) -> list[Expr]:
     cuts: list[Expr] = []
     for part in slow[:_MAX_CUTS] if len(slow) > 1 else ():
         lead = [x for x in ex.walk(part.args, cuts) if x.axes >> axis & 1 and x.dtype in FLOATS]
-        cuts += [*part.args[: sum(x.op != "load" for x in lead) >= _LONG_LEAD], part]
+        if sum(x.op != "load" for x in lead) >= _LONG_LEAD:
+            cuts.append(part.args[0])
+        cuts.append(part)
     return cuts
 
 

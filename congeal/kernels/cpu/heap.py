@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 
-from congeal.kernels.cpu.builder import Function, Module, Value
+from congeal.kernels.cpu.builder import Function, Module, Value, blocks
 from congeal.runtime.memory import HUGE_PAGE
 
 DATA, BLOCK, SLOT_WORDS = 0, 1, 2
@@ -39,7 +39,7 @@ def write_heap(module: Module) -> None:
 
 def in_whole_pages(size: int) -> int:
     """The size to ask for, for a block that every call uses, so that all of it is in huge pages."""
-    return size if size < HUGE_PAGE // 2 else -(-size // HUGE_PAGE) * HUGE_PAGE
+    return size if size < HUGE_PAGE // 2 else blocks(size, HUGE_PAGE) * HUGE_PAGE
 
 
 def forget_pooled_blocks(f: Function) -> None:

@@ -61,7 +61,8 @@ def get_ready(sources: Iterable[Source], machine: Machine) -> None:
 def load(source: Source, exports: Sequence[str], machine: Machine) -> list[int]:
     """The addresses of some of a module's functions."""
     if (key := _key(source, machine)) not in _loaded:
-        get_ready([source], machine)
+        if key not in _ready:
+            get_ready([source], machine)
         library = llvm.JITLibraryBuilder().add_object_img(_ready.pop(key)).add_current_process()
         for name, address in _symbols.items():
             library.import_symbol(name, address)
