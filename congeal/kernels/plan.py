@@ -198,6 +198,11 @@ class Plan:
     overwrites: dict[int, int] = field(default_factory=dict)  # from outputs to inputs
     arena_bytes: int = 0
 
+    @cached_property
+    def repeats(self) -> bool:
+        """Whether it has a loop or a recursion."""
+        return any(isinstance(step, (While, Call)) for step in every_step(self.steps))
+
 
 def every_step(steps: Sequence[Step]) -> Iterator[Step]:
     """Each step, before those nested in it."""

@@ -96,3 +96,26 @@ def test_a_reduction_of_dynamic_length_in_pieces(primitive):
 
 def test_rows_that_lie_whole_pages_apart():
     check_static(prims.matmul, sample("float32", 775, 1024), sample("float32", 1024, 40), scale=2)
+
+
+@WIDTHS
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
+def test_a_nan_anywhere_reaches_the_extremes(dtype, vector_bytes, registers):
+    def extremes(x):
+        return [how(x, axes=(a,)) for how in (prims.reduce_max, prims.reduce_min) for a in (0, 1)]
+
+    x = sample(dtype, 300, 131)
+    x[np.arange(0, 131, 2) * 2, np.arange(0, 131, 2)] = np.nan
+    x[1], x[3, ::2] = -np.inf, np.inf
+    check_static(extremes, x, machine=widened(vector_bytes, registers))
+
+
+@WIDTHS
+@pytest.mark.parametrize("rows", [16, 23, 32, 45])
+def test_rows_that_share_a_vector_are_reduced_together(rows, vector_bytes, registers):
+    def both(a, x):
+        return [prims.reduce_sum(a * x, axes=(1,)), prims.reduce_max(a - x, axes=(1,))]
+
+    for dtype, length in [("float32", 77), ("float32", 9000), ("float64", 40), ("int32", 100)]:
+        arrays = sample(dtype, rows, length), sample(dtype, length)
+        check_static(both, *arrays, scale=2, machine=widened(vector_bytes, registers))

@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.special
 
+from congeal.kernels.cpu.machine import current_machine
 from congeal.runtime import dtypes, prims
 from congeal.runtime.ir import TensorType, Value
 from congeal.runtime.primitive import PRIMITIVES
@@ -10,6 +13,14 @@ from tests.kernels.comparing import check, check_dynamic, check_static, sample, 
 DTYPES = list(map(dtypes.as_dtype, dtypes.NAMES))
 ELEMENTWISE = [p for p in PRIMITIVES.values() if p.kind == "elementwise"]
 ELEMENTWISE = [p for p in ELEMENTWISE if p not in (prims.cast, prims.wrap_index)]
+# AVX-512 has functions of its own, so such a host tests the others at half its width.
+EACH_WAY = pytest.mark.parametrize(
+    "machine",
+    [current_machine(), replace(current_machine(), vector_bytes=32)][
+        : 1 + current_machine().has_avx512
+    ],
+    ids=lambda machine: f"{machine.vector_bytes}-bytes",
+)
 
 
 def edges(dtype):
@@ -88,9 +99,10 @@ def test_halves_round_exactly(half):
     ],
     ids=lambda p: getattr(p, "name", ""),
 )
-def test_polynomials_are_within_three_ulp_across_all_floats(primitive, exact):
+@EACH_WAY
+def test_polynomials_are_within_three_ulp_across_all_floats(primitive, exact, machine):
     x = np.arange(0, 2**32, 4099, dtype=np.uint64).astype(np.uint32).view(np.float32)
-    (got,) = check(trace(primitive, x))(x)
+    (got,) = check(trace(primitive, x), machine=machine)(x)
     with np.errstate(all="ignore"):
         wanted = exact(x.astype(np.float64))
         nearest = wanted.astype(np.float32)
@@ -134,12 +146,20 @@ def test_float64_series_are_within_three_ulp(primitive, exact):
     np.testing.assert_array_equal(got[~is_finite], nearest[~is_finite])
 
 
-def test_the_exponential_of_a_softmax_is_within_three_ulp():
+@pytest.mark.parametrize("primitive", [prims.exp, prims.erf, prims.sigmoid], ids=lambda p: p.name)
+def test_a_scalar_gets_the_same_bits_as_a_lane_of_a_vector(primitive):
+    x = sample("float32", 200) * 3
+    (vector,), scalar = check(trace(primitive, x))(x), check(trace(primitive, x[:1]))
+    np.testing.assert_array_equal([scalar(one)[0][0] for one in x[:, None]], vector)
+
+
+@EACH_WAY
+def test_the_exponential_of_a_softmax_is_within_three_ulp(machine):
     def weights(x):
         return prims.exp(x - prims.reshape(prims.reduce_max(x, axes=(1,)), shape=(1, 1)))
 
     x = np.concatenate([[0, -np.inf, -1e9], np.linspace(-140, 0, 60_000)])[None].astype("float32")
-    (got,), wanted = check(trace(weights, x))(x), np.exp(x.astype(np.float64))
+    (got,), wanted = check(trace(weights, x), machine=machine)(x), np.exp(x.astype(np.float64))
     assert (np.abs(got - wanted) / np.spacing(wanted.astype(np.float32))).max() <= 3
     assert not got[0, 1:3].any()
 

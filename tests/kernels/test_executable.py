@@ -270,7 +270,9 @@ def test_a_lower_instruction_set_can_be_chosen(monkeypatch):
 def test_other_instruction_sets_compile(level, elf_machine):
     def varied(x, w, key):
         noise = prims.random(key, shape=x.sizes, dtype=x.dtype)
-        order = prims.argsort(layer(x + noise, w), axis=1, descending=False)
+        order = prims.argsort(
+            layer(prims.sigmoid(x) + prims.erf(noise), w), axis=1, descending=False
+        )
         return prims.cast(prims.take(w[0], order, axis=0), dtype=dtypes.float16)
 
     program = trace(varied, ("float32", ("n", 96)), ("float32", (96, 200)), ("int64", (2,)))

@@ -9,6 +9,7 @@ from congeal.kernels.cpu.approximations import APPROXIMATIONS, MAX_ANGLE
 from congeal.kernels.cpu.builder import BITS, Value
 from congeal.kernels.cpu.doubles import DOUBLES
 from congeal.kernels.cpu.formats import is_unsigned, rounded
+from congeal.kernels.cpu.tables import LOOKED_UP
 from congeal.runtime.dtypes import FLOATS, DType, bool_, float64
 
 _PLAIN: dict[str, Callable[..., Value]] = {
@@ -72,6 +73,8 @@ def _on_floats(name: str, x: Value, *rest: Value, is_constant: bool) -> Value:
     f, y = x.f, rest[0] if rest else x
     if name in _INTRINSICS:
         return f.intrinsic(_INTRINSICS[name], x)
+    if name in LOOKED_UP and x.element == "float" and f.module.has_avx512:
+        return LOOKED_UP[name](x)
     if name in APPROXIMATIONS and x.element == "float":
         return APPROXIMATIONS[name](x) if name not in ("sin", "cos") else _periodic(name, x)
     if name in DOUBLES:

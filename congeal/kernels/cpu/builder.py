@@ -130,6 +130,10 @@ class Value:
         second, order = other or f"{self.type} poison", self.f.vector("i32", picks)
         return self.f.emit(self.element, len(picks), f"shufflevector {self}, {second}, {order}")
 
+    def halves(self) -> tuple[Value, Value]:
+        half = self.lanes // 2
+        return self.shuffle(range(half)), self.shuffle(range(half, self.lanes))
+
     def at(self, offset: Int, element: str = "i64") -> Value:
         """This pointer, moved by a number of elements."""
         if isinstance(offset, int) and not offset:
@@ -172,7 +176,8 @@ class Cell:
 class Module:
     """Functions, and the declarations that they need."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_avx512: bool = False) -> None:
+        self.has_avx512 = has_avx512
         self.functions: list[Function] = []
         self.declarations: dict[str, str] = {}
 

@@ -12,27 +12,35 @@ from congeal.kernels import plan as steps
 from congeal.kernels.cpu import formats
 from congeal.kernels.cpu.builder import Function, Int, Module, Value
 from congeal.kernels.cpu.frame import store_operand
-from congeal.kernels.cpu.heap import BLOCK, DATA, SLOT_WORDS, in_whole_pages
+from congeal.kernels.cpu.heap import BLOCK, DATA, SLOT_WORDS, SPARE_LISTS, in_whole_pages
 from congeal.kernels.cpu.locals import Locals
+from congeal.kernels.cpu.machine import Machine
 from congeal.kernels.cpu.records import Cache, Call, Table
 from congeal.kernels.cpu.site import Site
 from congeal.kernels.expressions import Buffer, Expr, Operand
-from congeal.kernels.loops import Kernel
+from congeal.kernels.loops import Kernel, Loops
 from congeal.kernels.memory import padded_bytes
 from congeal.kernels.plan import Plan, Routine, Step, every_step
 from congeal.kernels.rebasing import rebased
-from congeal.runtime.sizes import Size
+from congeal.runtime.sizes import Size, product
 
 _STACK_ARENA = 4096  # an arena of up to this many bytes lies on the stack
 _POLL_TICKS = 4096  # a pass of a loop is one tick, and a launch more
 _LAUNCH_TICKS = 1024
+_ELEMENTS_PER_TICK = 256
+
+
+def _ticks(kernel: Kernel) -> int:
+    size = product(kernel.shape) if isinstance(kernel, Loops) else None
+    is_small = isinstance(size, int) and size < _LAUNCH_TICKS * _ELEMENTS_PER_TICK
+    return size // _ELEMENTS_PER_TICK if is_small else _LAUNCH_TICKS  # type: ignore[operator]
 
 
 class Driver:
     """The plan's module, and what the numbers in its code stand for."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.module = Module()
+    def __init__(self, plan: Plan, machine: Machine) -> None:
+        self.module = Module(machine.has_avx512)
         self.kernels: dict[Any, tuple[int, Kernel]] = {}
         self.events: list[Step] = []
         self.scopes: dict[Routine, _Body] = {}
@@ -60,6 +68,9 @@ class _Body:
     def main(self, plan: Plan) -> None:
         f, call = self.f, self.call
         self.locals.own(plan.steps)
+        if plan.repeats:
+            call.store(spares := f.stack("i64", SPARE_LISTS), Call.SPARES)
+            f.call("ptr", "memset", spares, f.constant("i32", 0), 8 * SPARE_LISTS)
         if plan.arena_bytes > _STACK_ARENA:
             arena = Buffer(ex.bool_, in_whole_pages(plan.arena_bytes), "temporary")
             self.locals.own([allocation := steps.Allocate(arena)])
@@ -78,7 +89,7 @@ class _Body:
             record = record.at(SLOT_WORDS + len(output.shape))
         if plan.arena_bytes > _STACK_ARENA:
             self.step(steps.Release(arena))
-        self.finish()
+        self.finish(returns_spares=plan.repeats)
 
     def prepare(self, plan: Plan) -> None:
         """The derived buffers lie in one block, which the first of them holds."""
@@ -109,11 +120,17 @@ class _Body:
         self.send(routine.results, cells)
         self.finish()
 
-    def finish(self) -> None:
-        self.f.ret(True)
-        self.f.place(self.failed)
-        self.locals.finish()
-        self.f.ret(False)
+    def finish(self, returns_spares: bool = False) -> None:
+        for has_succeeded in (True, False):
+            if not has_succeeded:
+                self.f.place(self.failed)
+                self.locals.finish()
+            if returns_spares:
+                self.f.call("void", "congeal_return_spares", self.spares())
+            self.f.ret(has_succeeded)
+
+    def spares(self) -> Value:
+        return self.call.load("ptr", Call.SPARES)
 
     def require(self, holds: Value) -> None:
         self.f.leave_unless(holds, self.failed)
@@ -125,8 +142,8 @@ class _Body:
     def tick(self, body: Sequence[Step]) -> None:
         """Count a pass, and now and then let Python see a Ctrl-C."""
         f, call = self.f, self.call
-        launches = sum(isinstance(step, steps.Launch) for step in every_step(body))
-        ticks = call.load("i64", Call.TICKS) + (1 + _LAUNCH_TICKS * launches)
+        work = sum(_ticks(x.kernel) for x in every_step(body) if isinstance(x, steps.Launch))
+        ticks = call.load("i64", Call.TICKS) + (1 + work)
         call.store(ticks, Call.TICKS)
         with f.when(ticks >= _POLL_TICKS):
             self.require(f.call("i1", "congeal_poll", call))
@@ -216,11 +233,12 @@ class _Body:
         if step.over is not None:
             slot.store(self.call.load("ptr", Call.INPUTS).load("ptr", 2 * step.over), DATA)
         with f.when(is_new):
-            self.unless_out_of_memory(f.call("i1", "congeal_allocate", slot, size), step)
+            has_room = f.call("i1", "congeal_allocate", slot, size, self.spares())
+            self.unless_out_of_memory(has_room, step)
 
     @step.register
     def _release(self, step: steps.Release) -> None:
-        self.f.call("void", "congeal_release", self.locals.slot(step.buffer))
+        self.f.call("void", "congeal_release", self.locals.slot(step.buffer), self.spares())
 
     @step.register
     def _share(self, step: steps.Share) -> None:

@@ -218,7 +218,7 @@ def _results(f: Function) -> None:
             with f.when(item.load("ptr").eq(0)):
                 f.call("void", "Py_DecRef", results.value)
                 results.value = 0
-        f.call("void", "congeal_release", slot.value)
+        heap.release(slot.value)
         slot.value = slot.value.at(kind.load("i64", 1) + heap.SLOT_WORDS)
     f.ret(results.value)
 

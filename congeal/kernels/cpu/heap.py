@@ -1,7 +1,8 @@
 """The allocator: blocks in size classes, with reference counts, kept for reuse when freed.
 
 A slot is two words: the address of the data, and its block, which is null for borrowed memory.
-A block belongs to one call or one array at a time, so only the free lists need the lock.
+A block belongs to one call or one array at a time, so only the free lists need the lock. A call
+that loops keeps lists of its own for small blocks, its spares, which need none.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from congeal.runtime.memory import HUGE_PAGE
 DATA, BLOCK, SLOT_WORDS = 0, 1, 2
 REFERENCES, CAPACITY, _CLASS, _RAW, _NEXT = range(5)  # the words of a block's header
 HEADER_BYTES = 64
+SPARE_LISTS = 53  # the classes of up to 64 KB
 
 _CLASSES = 256  # four to each power of two
 _LOCK, _POOLED, _LISTS = 0, 1, 2  # the words of the allocator's state
@@ -29,9 +31,10 @@ def write_heap(module: Module) -> None:
     module.declarations["heap"] = (
         f"@heap = internal global [{words} x i64] zeroinitializer, align 64"
     )
-    _allocate(module.function("congeal_allocate", "i1", "ptr", "i64"))
+    _allocate(module.function("congeal_allocate", "i1", "ptr", "i64", "ptr"))
     _recycle(module.function("congeal_recycle", "void", "ptr"))
-    _release(module.function("congeal_release", "void", "ptr"))
+    _release(module.function("congeal_release", "void", "ptr", "ptr"))
+    _return_spares(module.function("congeal_return_spares", "void", "ptr"))
     _release_all(module.function("congeal_release_all", "void", "ptr", "i64"))
     _share(module.function("congeal_share", "void", "ptr", "ptr", "i64"))
     _reserve(module.function("congeal_reserve", "i64", "ptr", "i64", "i64", "i64", "i64"))
@@ -61,21 +64,36 @@ def _unlock(heap: Value) -> None:
     heap.f.line(f"store atomic i64 0, {heap.at(_LOCK)} release, align 8")
 
 
+def _pop(head: Value) -> Value:
+    """The first block of a list, or null."""
+    block = head.load("ptr")
+    with head.f.when(block.ne(0)):
+        head.store(block.load("ptr", _NEXT))
+    return block
+
+
+def _push(head: Value, block: Value) -> None:
+    block.store(head.load("ptr"), _NEXT)
+    head.store(block)
+
+
 def _allocate(f: Function) -> None:
-    """Point an empty slot at a new block; false if there is no memory."""
-    slot, size = f.params
+    """Point an empty slot at a new block; false if there is no memory. The spares may be null."""
+    slot, size, spares = f.params
     with f.when(size.compare("ugt", 1 << 62)):
         f.ret(False)
     last = f.larger(size, 256) - 1
     shift = 61 - f.call("i64", "llvm.ctlz.i64", last, f.constant("i1", False))
     quarters = (last >> shift) + 1
     size_class, capacity = shift * 4 + quarters - 8, quarters << shift
-    heap = _lock(f)
-    block = f.cell(heap.load("ptr", _LISTS + size_class))
-    with f.when(block.value.ne(0)):
-        heap.store(block.value.load("ptr", _NEXT), _LISTS + size_class)
-        heap.store(heap.load("i64", _POOLED) - capacity, _POOLED)
-    _unlock(heap)
+    block = f.cell(f.constant("ptr", 0))
+    with f.when(spares.ne(0) & (size_class < SPARE_LISTS)):
+        block.value = _pop(spares.at(size_class))
+    with f.when(block.value.eq(0)):
+        heap = _lock(f)
+        block.value = _pop(heap.at(_LISTS + size_class))
+        heap.store(heap.load("i64", _POOLED) - block.value.ne(0).select(capacity, 0), _POOLED)
+        _unlock(heap)
     with f.when(block.value.eq(0)):
         is_huge = capacity >= HUGE_PAGE
         alignment = is_huge.select(HUGE_PAGE, HEADER_BYTES)
@@ -104,9 +122,7 @@ def _recycle(f: Function) -> None:
     pooled = heap.load("i64", _POOLED) + block.load("i64", CAPACITY)
     is_kept = pooled <= _MAX_POOLED_BYTES
     with f.when(is_kept):
-        head = heap.at(_LISTS + block.load("i64", _CLASS))
-        block.store(head.load("ptr"), _NEXT)
-        head.store(block)
+        _push(heap.at(_LISTS + block.load("i64", _CLASS)), block)
         heap.store(pooled, _POOLED)
     _unlock(heap)
     with f.when(~is_kept):
@@ -114,20 +130,37 @@ def _recycle(f: Function) -> None:
 
 
 def _release(f: Function) -> None:
-    (slot,) = f.params
+    slot, spares = f.params
     block = slot.load("ptr", BLOCK)
     with f.when(block.ne(0)):
         slot.store(0, BLOCK)
         left = block.load("i64", REFERENCES) - 1
         block.store(left, REFERENCES)
         with f.when(left.eq(0)):
-            f.call("void", "congeal_recycle", block)
+            size_class = block.load("i64", _CLASS)
+            for is_spare in f.either(spares.ne(0) & (size_class < SPARE_LISTS)):
+                if is_spare:
+                    _push(spares.at(size_class), block)
+                else:
+                    f.call("void", "congeal_recycle", block)
+
+
+def release(slot: Value) -> None:
+    """Drop a slot's reference, outside any loop."""
+    slot.f.call("void", "congeal_release", slot, slot.f.constant("ptr", 0))
+
+
+def _return_spares(f: Function) -> None:
+    with f.loop(0, SPARE_LISTS) as size_class, f.repeat() as empty:
+        block = _pop(f.params[0].at(size_class))
+        f.leave_unless(block.ne(0), empty)
+        f.call("void", "congeal_recycle", block)
 
 
 def _release_all(f: Function) -> None:
     slots, count = f.params
     with f.loop(0, count) as position:
-        f.call("void", "congeal_release", slots.at(position * SLOT_WORDS))
+        release(slots.at(position * SLOT_WORDS))
 
 
 def _share(f: Function) -> None:
@@ -150,11 +183,11 @@ def _reserve(f: Function) -> None:
         with f.when(fits & block.load("i64", REFERENCES).eq(1) & (start >= 0) & (pitch >= 0)):
             f.ret(pitch)
     new_pitch, new = (needed > used).select(needed * 2, needed), f.stack("i64", SLOT_WORDS)
-    with f.when(~f.call("i1", "congeal_allocate", new, rows * new_pitch)):
+    with f.when(~f.call("i1", "congeal_allocate", new, rows * new_pitch, f.constant("ptr", 0))):
         f.ret(-1)
     with f.when(used > 0), f.loop(0, rows) as row:
         target = new.load("ptr", DATA).at(row * new_pitch, "i8")
         f.call("ptr", "memcpy", target, data.at(row * pitch, "i8"), used)
-    f.call("void", "congeal_release", slot)
+    release(slot)
     slot.store(new.load("i64", 0, SLOT_WORDS))
     f.ret(new_pitch)

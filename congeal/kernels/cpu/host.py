@@ -81,7 +81,7 @@ class ProgramHost:
         position = len(step.given)
         for array in arrays:
             slot = int(words[position])
-            if not self._allocate(slot, array.nbytes) & 1:
+            if not self._allocate(slot, array.nbytes, None) & 1:
                 raise MemoryError("the program ran out of memory")
             data = int(_memory(slot, np.int64, 1)[0])
             _memory(data, array.dtype, array.size)[:] = array.reshape(-1)

@@ -10,7 +10,7 @@ from congeal.kernels.cpu.schedule import Schedule
 from congeal.kernels.layouts import reindex
 from congeal.kernels.loops import Loops, Store
 
-_ROWS = 4
+SUMS = 8  # registers of running sums, shared out among the rows
 _LIGHT = 12  # instructions for each row, beyond which the loads no longer set the pace
 
 
@@ -19,7 +19,7 @@ def rows_at_once(kernel: Loops, schedule: Schedule) -> int:
     rows = kernel.outer[-1] if kernel.outer else 1
     if not schedule.is_inner or kernel.ordered or schedule.cost > _LIGHT:
         return 1
-    if not isinstance(rows, int) or rows < 4 * _ROWS or not all(s.per_row for s in kernel.stores):
+    if not isinstance(rows, int) or rows < 2 * SUMS or not all(s.per_row for s in kernel.stores):
         return 1
     split = len(kernel.outer)
     loads = [part for part in kernel.parts if part.op == "load" and part.axes]
@@ -28,7 +28,8 @@ def rows_at_once(kernel: Loops, schedule: Schedule) -> int:
     can_overlap = all(load.axes >> split for load in loads) and not any(
         s.adds for s in kernel.stores
     )
-    return _ROWS if shares and (rows % _ROWS == 0 or can_overlap) else 1
+    counts = (SUMS, SUMS // 2) if shares else ()
+    return next((n for n in counts if rows >= 4 * n and (rows % n == 0 or can_overlap)), 1)
 
 
 def jammed(kernel: Loops, count: int) -> Loops:

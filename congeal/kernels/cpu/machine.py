@@ -31,6 +31,10 @@ class Machine:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    @property
+    def has_avx512(self) -> bool:
+        return self.vector_bytes == 64 and (self.cpu == "x86-64-v4" or "+avx512f" in self.features)
+
     def lanes(self, dtype: DType) -> int:
         """How many elements fit a vector register."""
         return self.vector_bytes // dtype.itemsize

@@ -13,13 +13,13 @@ from itertools import combinations
 from typing import NamedTuple
 
 from congeal.kernels import expressions as ex
-from congeal.kernels.cpu.accumulator import Accumulator
+from congeal.kernels.cpu.accumulator import Accumulator, results_of
 from congeal.kernels.cpu.arithmetic import instruction_count
-from congeal.kernels.cpu.builder import Int, Value, blocks
+from congeal.kernels.cpu.builder import Function, Int, Value, blocks
 from congeal.kernels.cpu.fission import PIECE, arguments, cuts_in, in_stages
 from congeal.kernels.cpu.formats import register_type
 from congeal.kernels.cpu.frame import KernelFrame
-from congeal.kernels.cpu.jamming import jammed, rows_at_once
+from congeal.kernels.cpu.jamming import SUMS, jammed, rows_at_once
 from congeal.kernels.cpu.schedule import Schedule, cost_of
 from congeal.kernels.cpu.searching import search
 from congeal.kernels.cpu.site import Site
@@ -65,11 +65,11 @@ def _passes(kernel: Loops) -> list[_Pass]:
     return [one for one in passes if one.roots]
 
 
-def _slowest(passes: list[_Pass]) -> _Pass | None:
-    """The later pass with the most new arithmetic, to hide the next row's loads behind."""
+def _slowest(passes: list[_Pass]) -> list[_Pass]:
+    """The two later passes with the most new arithmetic, to hide the next row's loads behind."""
     costs = [cost_of([r for one in passes[:n] for r in one.roots]) for n in range(len(passes) + 1)]
-    later = range(1, len(passes))
-    return passes[max(later, key=lambda n: costs[n + 1] - costs[n])] if later else None
+    later = sorted(range(1, len(passes)), key=lambda n: costs[n] - costs[n + 1])
+    return [passes[n] for n in later[:2]]
 
 
 def _with_and_without_nan(site: Site, kernel: Loops) -> Iterator[Site]:
@@ -92,8 +92,10 @@ class _Nest:
         self.jam = rows_at_once(kernel, self.schedule)
         if self.jam > 1:
             self.kernel = jammed(kernel, self.jam)
-            self.lanes = min(self.lanes, 2 * frame.machine.lanes(kernel.stores[0].value.dtype))
+            register = frame.machine.lanes(kernel.stores[0].value.dtype)
+            self.lanes = min(self.lanes, SUMS // self.jam * register)
         self.passes = _passes(self.kernel)
+        self.slowest = _slowest(self.passes)
         is_map = not kernel.inner and self.schedule.cross is None
         self.cuts = cuts_in(kernel.exprs, self.axis) if is_map and self.axis is not None else []
         self.traffic = Traffic(kernel, self.schedule, frame.machine)
@@ -174,7 +176,6 @@ class _Nest:
     def _all_passes(self, site: Site, room: int) -> None:
         """`room` is the length of row that the stack should keep values for, or 0."""
         self.kept, self.stored, self.room = {}, {}, blocks(room, self.lanes) * self.lanes
-        slowest = _slowest(self.passes)
         for number, current in enumerate(self.passes):
             site.hoist(self.kernel.exprs)
             later = [root for other in self.passes[number + 1 :] for root in other.roots]
@@ -183,7 +184,7 @@ class _Nest:
                 row = self._with_kept(self._innermost(site, self.split, 0, length), current.roots)
                 site.known[wanted] = search(site, wanted, row)
             else:
-                self._pass(site, current, later, is_slowest=current is slowest)
+                self._pass(site, current, later)
         site.store([store for store in self.kernel.stores if store.per_row])
 
     def _is_search(self, current: _Pass) -> bool:
@@ -205,22 +206,25 @@ class _Nest:
                     inner.known[part] = space.load(register_type(part.dtype), position, self.lanes)
             yield inner
 
-    def _pass(self, site: Site, current: _Pass, later: list[Expr], is_slowest: bool) -> None:
+    def _pass(self, site: Site, current: _Pass, later: list[Expr]) -> None:
         f, lanes, count, roots = site.f, self.lanes, product(self.kernel.inner), current.roots
         is_long = not is_below(count, 2 * _SUM_STEPS * (lanes if self.schedule.is_inner else 1) + 1)
         scans = [part for part in ex.walk(roots) if part.op == "scan"]
-        totals = [Accumulator(f, expr, lanes, is_long) for expr in current.reductions + scans]
+        totals = [
+            Accumulator(f, expr, lanes, is_long, self.schedule.is_inner)
+            for expr in current.reductions + scans
+        ]
         stored = {
             s.value: ex.load(s.buffer, s.at) for s in current.stores if self._rereads(site, s)
         }
-        keeping = self._worth_keeping(roots, later, {*site.known, *self.kept, *self.stored})
-        keeping = [part for part in keeping if part not in stored]
-        spaces = {part: f.stack(register_type(part.dtype), self.room) for part in keeping}
+        known = {*site.known, *self.kept, *self.stored}
+        keeping = [part for part in self._worth_keeping(roots, later, known) if part not in stored]
+        spaces = self._spaces_for(f, keeping, arguments(later, {*known, *keeping}))
         axes = sorted(range(self.split, len(self.kernel.shape)), key=lambda axis: axis == self.axis)
         loops = self._inner_loops(site, axes, roots, [t for t in totals if t.total])
         for inner in self._with_kept(loops, roots):
-            if is_slowest:
-                self.traffic.fetch_next_row(inner)
+            if current in self.slowest:
+                self.traffic.fetch_next_row(inner, self.slowest.index(current), len(self.slowest))
             for total in totals:
                 running = total.add(inner)
                 if total.expr.op == "scan":
@@ -228,10 +232,20 @@ class _Nest:
             for part, space in spaces.items():
                 space.store(inner.value(part).splat(lanes), inner.position[self.split])
             inner.store(current.stores)
-        self.kept |= spaces
+        self.kept = {p: x for p, x in self.kept.items() if x not in spaces.values()} | spaces
         self.stored |= stored
-        for total in totals[: len(current.reductions)]:
-            site.known[total.expr] = total.result(self.schedule.is_inner)
+        site.known |= results_of(totals[: len(current.reductions)], self.frame.machine.vector_bytes)
+
+    def _spaces_for(self, f: Function, parts: list[Expr], needed: set[Expr]) -> dict[Expr, Value]:
+        """A value that is no longer `needed` hands on its space, so the row stays in the cache."""
+        taken = [space for part, space in self.kept.items() if part in needed]
+        free = {space: part.dtype for part, space in self.kept.items() if space not in taken}
+        spaces = {}
+        for part in parts:
+            space = next((space for space, dtype in free.items() if dtype == part.dtype), None)
+            spaces[part] = space or f.stack(register_type(part.dtype), self.room)
+            free.pop(spaces[part], None)
+        return spaces
 
     def _rereads(self, site: Site, store: Store) -> bool:
         """Whether a later pass that needs the stored value should load it from there."""
@@ -248,7 +262,9 @@ class _Nest:
         now = dict.fromkeys(ex.walk(roots, known))
         wanted = arguments(later, {*now, *known})
         varying = (part for part in now if part in wanted and part.axes >> self.split)
-        costly = [part for part in varying if part.dtype in FLOATS and cost_of([part]) > _CHEAP]
+        costly = [
+            part for part in varying if part.dtype in FLOATS and cost_of([part], known) > _CHEAP
+        ]
         return costly[:_MAX_KEPT_VALUES]
 
     def _inner_loops(

@@ -10,6 +10,7 @@ from __future__ import annotations
 from congeal.kernels.cpu.builder import Function, Int, Module, Value
 from congeal.kernels.cpu.frame import PARALLEL_CYCLES
 from congeal.kernels.cpu.machine import Machine
+from congeal.kernels.cpu.prefetching import LINE_BYTES, prefetch
 from congeal.kernels.threads import MAX_THREADS
 
 # The words of the pool's state. What different threads write lies 128 bytes apart.
@@ -94,12 +95,12 @@ def _drain(f: Function) -> None:
 
 
 def _help(f: Function) -> None:
-    """Drain one's own seat and then the others', and report what was done."""
+    """Drain one's own seat and then the others'. A report does not wait for a look at the next."""
     own, parts = f.params
-    done = f.cell(0)
     with f.loop(0, parts) as turn:
-        done.value += f.call("i64", "drain", _seat(f, (own + turn) % parts))
-    _change("add", f.address_of("pool").at(_FINISHED), done.value)
+        done = f.call("i64", "drain", _seat(f, (own + turn) % parts))
+        with f.when(done > 0):
+            _change("add", f.address_of("pool").at(_FINISHED), done)
 
 
 def _worker(f: Function, machine: Machine) -> None:
@@ -109,6 +110,8 @@ def _worker(f: Function, machine: Machine) -> None:
         ticket = _read(seat.at(_TICKET))
         for has_work in f.either(_has_chunks(ticket)):
             if has_work:
+                for line in range(2):  # on their way while the ticket is taken
+                    prefetch(seat.load("ptr", _OPERANDS).at(line * LINE_BYTES, "i8"), locality=3)
                 f.call("void", "help", number, f.larger(_read(seat.at(_PARTS)), number + 1))
                 spins.value = 0
             else:

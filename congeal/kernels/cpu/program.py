@@ -28,7 +28,7 @@ from congeal.kernels.cpu.winograd import render_winograd
 from congeal.kernels.layouts import is_below
 from congeal.kernels.loops import Kernel, Loops, Product, Random, Sort
 from congeal.kernels.lowering import lower_program
-from congeal.kernels.plan import Call, Launch, Plan, While, every_step
+from congeal.kernels.plan import Launch, Plan, every_step
 from congeal.kernels.threads import compile_lock
 from congeal.kernels.winograd import Spectra, Winograd
 from congeal.runtime.ir import Program
@@ -58,7 +58,7 @@ def render_kernel(kernel: Kernel, machine: Machine) -> KernelFrame:
 def modules_of(program: Program, machine: Machine) -> list[str]:
     """The LLVM IR of the plan, of each distinct kernel by number, and of what they share."""
     with compile_lock:
-        driver = Driver(lower_program(program, machine))
+        driver = Driver(lower_program(program, machine), machine)
         frames = [render_kernel(kernel, machine) for _, kernel in driver.kernels.values()]
         shared = {name: source for frame in frames for name, source in frame.shared.items()}
         return [str(driver.module), *(str(frame.module) for frame in frames), *shared.values()]
@@ -105,9 +105,9 @@ def compile_plan(
 ) -> list[Callable[..., tuple[np.ndarray, ...]]]:
     """The two builtins. During a profile they call their `diversions`, if they have any."""
     with compile_lock:
-        machine, driver = machine or current_machine(), Driver(plan)
-        repeats = any(isinstance(step, (While, Call)) for step in every_step(plan.steps))
-        main, shared = _load(driver, machine, effort=int(repeats)), support()
+        machine = machine or current_machine()
+        driver = Driver(plan, machine)
+        main, shared = _load(driver, machine, effort=int(plan.repeats)), support()
     host = ProgramHost(plan.inputs, driver.events, shared.allocate)
     referents: list[Any] = [host, plan.constants, plan.inputs, plan.outputs, diversions]
 
@@ -136,7 +136,7 @@ def compile_plan(
         Table.WATCHED_COUNT: len(plan.watched),
         Table.WATCHED: listed(plan.watched),
         Table.DERIVED_COUNT: len(plan.derived),
-        Table.KEEPS_LOCK: not repeats and _is_tiny(plan),
+        Table.KEEPS_LOCK: not plan.repeats and _is_tiny(plan),
         Table.SPARE_CACHES: 0,
         Table.DIVERSIONS: listed(map(id, diversions)),
     }

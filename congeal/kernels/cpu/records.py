@@ -42,6 +42,7 @@ class Call(Words):
     IN_PLACE = auto()  # whether outputs may go over inputs
     CACHE = auto()
     ARENA = auto()
+    SPARES = auto()  # the call's own lists of free blocks, if it loops
     THREAD = auto()  # Python's thread state, while the GIL is released
     TICKS = auto()  # work done since the last look at the clock
     LAST_POLL = auto()

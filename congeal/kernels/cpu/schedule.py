@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from congeal.kernels import expressions as ex
 from congeal.kernels.cpu.arithmetic import instruction_count
@@ -17,11 +17,11 @@ from congeal.runtime.sizes import Size, Sizes, product
 _LONG = 160  # instructions in a loop body, beyond which four vectors at once compile too slowly
 
 
-def cost_of(exprs: Sequence[Expr]) -> int:
+def cost_of(exprs: Sequence[Expr], known: Container[Expr] = ()) -> int:
     """Roughly how many instructions one vector of these takes."""
     return sum(
         3 if expr.op == "load" else instruction_count(expr.op, expr.dtype)
-        for expr in ex.walk(exprs)
+        for expr in ex.walk(exprs, known)
         if expr.axes and expr.args
     )
 
@@ -89,6 +89,6 @@ class Schedule:
         most = 1 if self._gathered(axis) else 4 if self.cost <= _LONG else 2
         if not isinstance(length, int):  # a row may well be short
             return lanes * min(most, 4 if len(kernel.shape) == 1 else 2)
-        fewest = 2 if kernel.inner and not self.is_inner else 16  # there, each vector is a pass
+        fewest = 2 if kernel.inner and not self.is_inner else 8  # there, each vector is a pass
         wider = (n * lanes for n in (4, 2) if n <= most)
         return next((n for n in wider if length % n == 0 or length > fewest * n), lanes)

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from congeal.kernels import expressions as ex
-from congeal.kernels.cpu import formats
-from congeal.kernels.cpu.approximations import exp_of_nonpositive
+from congeal.kernels.cpu import approximations, formats, tables
 from congeal.kernels.cpu.arithmetic import compute, extreme
 from congeal.kernels.cpu.builder import BITS, Function, Int, Value
 from congeal.kernels.expressions import Buffer, Expr
@@ -91,7 +90,7 @@ class Site:
         if op == "bits":
             return args[0].convert("bitcast", formats.register_type(expr.dtype))
         if op == "exp" and expr.dtype == float32 and _is_below_maximum(expr.args[0]):
-            return exp_of_nonpositive(args[0])
+            return (tables if f.module.has_avx512 else approximations).exp_of_nonpositive(args[0])
         if op in ("maximum", "minimum") and any(arg in self.numbers for arg in expr.args):
             return extreme(op, *(args if expr.args[0] in self.numbers else args[::-1]))
         return compute(op, expr.args[-1].dtype, *args)

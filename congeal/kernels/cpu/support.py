@@ -21,7 +21,8 @@ from congeal.kernels.cpu.pool import forget_workers, write_pool
 
 _NUMPY_FUNCTIONS = {"congeal_new_array": 94, "congeal_set_base": 282}  # places in its C interface
 METH_FASTCALL, METH_KEYWORDS = 0x80, 0x2
-_SHARED = "allocate release release_all share reserve parallel after_fork host poll discard_caches"
+_SHARED = """allocate release release_all return_spares share reserve parallel after_fork host poll
+    discard_caches"""
 _EXPORTS = [*ENTRIES, *DIVERSIONS, *(f"congeal_{name}" for name in _SHARED.split())]
 
 
@@ -80,7 +81,8 @@ class Support:
             linker.define(name, address)
         function = ctypes.PYFUNCTYPE
         os.register_at_fork(after_in_child=function(None)(found["congeal_after_fork"]))
-        self.allocate = function(ctypes.c_int8, pointer, ctypes.c_int64)(found["congeal_allocate"])
+        allocator = function(ctypes.c_int8, pointer, ctypes.c_int64, pointer)
+        self.allocate = allocator(found["congeal_allocate"])
         self.discard_caches = function(None, pointer)(found["congeal_discard_caches"])
         self._found = found
         self._methods, self._fixed_methods = (

@@ -59,11 +59,12 @@ class Traffic:
             further = site.at({last: site.position[last] + _LEAD})
             prefetch_streams(further, self._fetched[turn::turns], self._lanes)
 
-    def fetch_next_row(self, site: Site) -> None:
-        """Prefetch the same place in the next row."""
+    def fetch_next_row(self, site: Site, turn: int, turns: int) -> None:
+        """Prefetch the same place in the next row. Several passes over this one take turns."""
         kernel, last = self._kernel, len(self._kernel.outer) - 1
         length = product(kernel.inner)
         is_long = isinstance(length, int) and length > _LONGEST_ROW
         if self._fetched and site.mask is None and last >= 0 and not is_long:
             moving = [x for x in self._fetched if ex.strides_of(x[1], len(kernel.shape))[last] != 0]
-            prefetch_streams(site.at({last: site.position[last] + 1}), moving, self._lanes)
+            below = site.at({last: site.position[last] + 1})
+            prefetch_streams(below, moving[turn::turns], self._lanes)

@@ -10,17 +10,20 @@ from congeal.kernels.cpu.site import Site, first_lanes, load_lanes
 from congeal.kernels.expressions import Expr
 
 
+def swapped(a: Value, b: Value, half: int) -> tuple[Value, Value]:
+    """In each run of `2 * half` lanes, the second half of `a` trades with the first of `b`."""
+    width = a.lanes
+    low = [lane + width - half if lane & half else lane for lane in range(width)]
+    high = [lane + width if lane & half else lane + half for lane in range(width)]
+    return a.shuffle(low, b), a.shuffle(high, b)
+
+
 def transposed(rows: list[Value]) -> list[Value]:
     """Each round swaps the two off-diagonal quarters of every block, and then halves the blocks."""
-    width = len(rows)
-    half = width // 2
+    rows, half = list(rows), len(rows) // 2
     while half:
-        low = [lane + width - half if lane & half else lane for lane in range(width)]
-        high = [lane + width if lane & half else lane + half for lane in range(width)]
-        rows = [
-            rows[n - half].shuffle(high, row) if n & half else row.shuffle(low, rows[n + half])
-            for n, row in enumerate(rows)
-        ]
+        for n in (n for n in range(len(rows)) if not n & half):
+            rows[n], rows[n + half] = swapped(rows[n], rows[n + half], half)
         half //= 2
     return rows
 
