@@ -78,10 +78,9 @@ def test_a_residual_block_of_any_size(width):
         first = same(x, w) * 0.1
         return same(first, w) * 0.1 + first
 
-    specs = [("float32", ("n", 12, "h", "w")), ("float32", (12, 12, 3, 3))]
-    sizes = [
-        dict(zip("nhw", s, strict=True)) for s in [(1, 1, 1), (0, 4, 4), (2, 0, 3), (5, 17, 38)]
-    ]
+    specs = [("float32", ("n", 40, "h", "w")), ("float32", (40, 40, 3, 3))]
+    shapes = [(1, 1, 1), (0, 4, 4), (2, 0, 3), (1, 8, 7), (5, 3, 3), (5, 17, 38)]
+    sizes = [dict(zip("nhw", shape, strict=True)) for shape in shapes]
     check_dynamic(block, specs, sizes, scale=2, machine=machine_with(*width))
 
 

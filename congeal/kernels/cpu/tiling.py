@@ -23,6 +23,7 @@ MARGIN = 0.85  # Winograd must promise this share of the plain product's time, o
 _FILTER_COST, _IMAGE_COST, _RESULT_COST = 3, 20, 14  # of the transforms, for each point
 _SCRATCH_BYTES = 160 << 10  # for the filters' spectra, and as much again for the sums
 _ENOUGH_UNITS = 8
+_SPARE_REGISTERS = 8  # for evaluating a filter
 _TYPICAL_BATCH = 2  # small, because choices for few tiles cost little when there are many
 
 
@@ -32,6 +33,12 @@ def _rows_cost(tiles: int, group: int) -> float:
     return whole * (max(group, 4) + 0.3) + (max(rest, 4) + 0.3 if rest else 0)
 
 
+def few_tiles(machine: Machine, patch: Pair) -> int:
+    """Up to this many, the sums of a whole row of points fit the registers; 0 if too few do."""
+    most = (machine.registers - _SPARE_REGISTERS) // patch[1]
+    return most if machine.registers > 2 * _SPARE_REGISTERS else 0
+
+
 def _tiling(machine: Machine, problem: Problem, tile: Pair, tiles: int, is_static: bool) -> Tiling:
     patch = tile[0] + problem.taps[0] - 1, tile[1] + problem.taps[1] - 1
     lanes, tallest = machine.lanes(problem.dtype), machine.registers * 3 // 8
@@ -39,7 +46,8 @@ def _tiling(machine: Machine, problem: Problem, tile: Pair, tiles: int, is_stati
     heights = range(min(tallest, tiles), 0, -1) if is_static else [tallest]
     group = min(heights, key=lambda height: _rows_cost(tiles, height))
     # Few tiles make little use of the filters' spectra, which must then stay in the first cache.
-    room = machine.level1_bytes * 3 // 4 if tiles <= tallest else _SCRATCH_BYTES
+    is_brief = few_tiles(machine, patch) < tiles <= tallest
+    room = machine.level1_bytes * 3 // 4 if is_brief else _SCRATCH_BYTES
     stretch = max(1 << (room // slab).bit_length() - 1, 8)
     stretch = min(stretch, blocks(problem.depth, lanes) * lanes)
     groups = blocks(tiles, group)

@@ -23,6 +23,7 @@ from congeal.kernels.cpu.machine import Machine
 from congeal.kernels.cpu.prefetching import LINE_BYTES, prefetch
 from congeal.kernels.cpu.site import Site, first_lanes
 from congeal.kernels.cpu.spectra import corner_of, pixel_at
+from congeal.kernels.cpu.tiling import few_tiles
 from congeal.kernels.winograd import Winograd
 from congeal.runtime.sizes import product
 
@@ -40,6 +41,7 @@ class _Unit:
         self.problem, self.tiling = kernel.tiles.problem, kernel.tiles.tiling
         self.element = formats.register_type(self.problem.dtype)
         self.lanes = machine.lanes(self.problem.dtype)
+        self.few = min(few_tiles(machine, self.tiling.patch), self.tiling.group)
         self.count, self.taps = product(kernel.tiles.grid), math.prod(self.problem.taps)
         self.is_one_stretch = self.problem.depth <= self.tiling.stretch
         self.stretch = min(self.tiling.stretch, self.problem.depth)
@@ -62,40 +64,89 @@ class _Unit:
         with f.loop(0, depth, self.stretch) as channel:
             is_even = depth % self.stretch == 0
             length = self.stretch if is_even else f.smaller(depth - channel, self.stretch)
-            self._evaluate_filters(channel, length)
+            is_few = count <= self.few if self.few else False
+            if is_few is not True:
+                with f.when(count > self.few):
+                    self._evaluate_filters(channel, length)
             with f.loop(0, groups) as group:
                 sums = all_sums.at(0 if self.is_one_stretch else group * sums_size, element)
                 tile = (first + group) * tiling.group
                 members = f.smaller(count - tile, tiling.group)
-                self._multiply(first, group, members, channel, length, sums)
+                spectra = self._spectra(first + group, channel)
+                if not self.is_one_stretch:
+                    self._clear(sums, channel)
+                for in_registers in [is_few] if isinstance(is_few, bool) else f.either(is_few):
+                    if in_registers:
+                        self._multiply_few(spectra, channel, length, sums)
+                    else:
+                        self._multiply(spectra, group, members, channel, length, sums)
                 with f.when(channel + self.stretch >= depth), f.loop(0, members) as member:
                     own = sums.at(member * tiling.panel, element)
                     self._finish(tile + member, panel * tiling.panel, own)
 
+    def _down_columns(self, source: Value) -> list[list[Value]]:
+        """The spectrum of each column of taps, for one channel and one vector of filters."""
+        wide, panel = self.problem.taps[1], self.tiling.panel
+        taps = [source.load(self.element, tap * panel, self.lanes) for tap in range(self.taps)]
+        return [filter_spectrum(taps[at::wide], self.tiling.patch[0]) for at in range(wide)]
+
     def _evaluate_filters(self, first: Int, length: Int) -> None:
         f, element, lanes, panel = self.f, self.element, self.lanes, self.tiling.panel
-        (tall, wide), (height, width) = self.problem.taps, self.tiling.patch
+        width = self.tiling.patch[1]
         with f.loop(0, length) as channel, f.loop(0, panel, lanes) as skip:
             source = self.filters.at((first + channel) * self.taps * panel + skip, element)
             target = self.evaluated.at(channel * panel + skip, element)
-            taps = [source.load(element, tap * panel, lanes) for tap in range(tall * wide)]
-            columns = [filter_spectrum(taps[column::wide], height) for column in range(wide)]
-            for row, line in enumerate(zip(*columns, strict=True)):
+            for row, line in enumerate(zip(*self._down_columns(source), strict=True)):
                 for column, value in enumerate(filter_spectrum(line, width)):
                     target.store(value, (row * width + column) * self.pitch)
 
+    def _spectra(self, group: Int, channel: Int) -> Value:
+        tiling = self.tiling
+        chunk, within = channel // tiling.chunk, channel % tiling.chunk
+        start = chunk * (tiling.points * tiling.group * tiling.chunk) + within
+        start += group * tiling.group_size(self.problem.depth)
+        return self.site.operand(self.tiles.spectra).at(start, self.element)
+
+    def _clear(self, sums: Value, channel: Int) -> None:
+        f, tiling = self.f, self.tiling
+        with f.when(f.integer(channel).eq(0)), f.loop(0, tiling.points * tiling.group) as row:
+            sums.store(f.constant(self.element, 0, tiling.panel), row * tiling.panel)
+
+    def _multiply_few(self, spectra: Value, first: Int, length: Int, sums: Value) -> None:
+        """Storing a filter's spectrum for so few tiles would take longer than using it."""
+        f, tiling, element, lanes = self.f, self.tiling, self.element, self.lanes
+        (height, width), size = tiling.patch, self.taps * tiling.panel
+        filters, zero = self.filters.at(first * size, element), f.constant(element, 0, lanes)
+        share = blocks(self.taps * lanes * self.problem.dtype.itemsize, height)
+        upcoming = f.cell(filters.at(self.stretch * size, element))
+        with f.loop(0, tiling.panel, lanes) as skip:
+            for row in range(height):
+                points = range(row * width, (row + 1) * width)
+                slots = [point * tiling.group + n for point in points for n in range(self.few)]
+                places = [sums.at(skip, element).at(n * tiling.panel, element) for n in slots]
+                cells = [
+                    f.cell(zero if self.is_one_stretch else at.load(element, 0, lanes))
+                    for at in places
+                ]
+                with f.loop(0, length) as channel:
+                    for byte in range(0, share, LINE_BYTES):
+                        prefetch(upcoming.value.at(byte, "i8"))
+                    upcoming.value = upcoming.value.at(share, "i8")
+                    columns = self._down_columns(filters.at(channel * size + skip, element))
+                    values = filter_spectrum([column[row] for column in columns], width)
+                    across = spectra.at(channel, element)
+                    for number, (slot, cell) in enumerate(zip(slots, cells, strict=True)):
+                        factor = across.load(element, slot * tiling.chunk)
+                        value = values[number // self.few]
+                        cell.value = f.intrinsic("fmuladd", factor, value, cell.value)
+                for place, cell in zip(places, cells, strict=True):
+                    place.store(cell.value)
+
     def _multiply(
-        self, first: Int, group: Int, members: Int, channel: Int, length: Int, sums: Value
+        self, spectra: Value, group: Int, members: Int, channel: Int, length: Int, sums: Value
     ) -> None:
         """Add one stretch of the channels to a group's sums. The last group may be lower."""
         f, tiling, element = self.f, self.tiling, self.element
-        chunk, within = channel // tiling.chunk, channel % tiling.chunk
-        start = chunk * (tiling.points * tiling.group * tiling.chunk) + within
-        start += (first + group) * tiling.group_size(self.problem.depth)
-        spectra = self.site.operand(self.tiles.spectra).at(start, element)
-        if not self.is_one_stretch:
-            with f.when(f.integer(channel).eq(0)), f.loop(0, tiling.points * tiling.group) as row:
-                sums.store(f.constant(element, 0, tiling.panel), row * tiling.panel)
         upcoming = self.filters.at((channel + self.stretch) * self.taps * tiling.panel, element)
         low = self.count % tiling.group if isinstance(self.count, int) else tiling.group * 2 // 3
         for is_low in f.either(f.integer(members) <= low) if low else [False]:
