@@ -130,6 +130,11 @@ class Value:
         second, order = other or f"{self.type} poison", self.f.vector("i32", picks)
         return self.f.emit(self.element, len(picks), f"shufflevector {self}, {second}, {order}")
 
+    def opaque(self) -> Value:
+        """The same integer or pointer, but LLVM knows nothing about it. It costs no instruction."""
+        call = f'call {self.type} asm "", "=r,0"({self}) nounwind willreturn memory(none)'
+        return self.f.emit(self.element, 1, call)
+
     def halves(self) -> tuple[Value, Value]:
         half = self.lanes // 2
         return self.shuffle(range(half)), self.shuffle(range(half, self.lanes))
@@ -349,8 +354,11 @@ class Function:
         self.place(after)
 
     @contextmanager
-    def loop(self, start: Int, stop: Int, step: Int = 1) -> Iterator[Any]:
-        """Count upwards; a loop that is known to make one pass yields a Python int."""
+    def loop(self, start: Int, stop: Int, step: Int = 1, as_written: bool = False) -> Iterator[Any]:
+        """Count upwards; a loop that is known to make one pass yields a Python int.
+
+        LLVM is slow to find the best addresses in a long loop; `as_written` keeps it from trying.
+        """
         if all(isinstance(n, int) for n in (start, stop, step)) and start < stop <= start + step:
             yield start
             return
@@ -358,5 +366,5 @@ class Function:
         with self.when(start < stop), self.repeat() as after:
             current = counter.value
             yield current
-            counter.value = following = current + step
+            counter.value = following = (current + step).opaque() if as_written else current + step
             self.leave_unless(following < stop, after)

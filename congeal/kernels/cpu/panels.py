@@ -64,10 +64,14 @@ class Panels:
                 address = self._start(panel).at(skip, self.element)
                 self.sources.append((address, self._mask(panel * width + skip)))
 
-    def vectors(self, position: dict[int, Int]) -> list[Value]:
-        """The tile's columns at one position of the depth."""
+    def vectors(self, position: dict[int, Int], step: int) -> list[Value]:
+        """The tile's columns, some steps along the depth from a position."""
         down, element = offset_at(self.site, self.steps, position), self.element
-        return [load_lanes(at.at(down, element), element, self.lanes, m) for at, m in self.sources]
+        further = step * self.site.size(self.steps[0])
+        return [
+            load_lanes(start.at(down, element).at(further, element), element, self.lanes, mask)
+            for start, mask in self.sources
+        ]
 
     def _copy(self, source: Value, column: Int, count: Int, strip: Value) -> None:
         width, element = self.kernel.panel, self.element

@@ -148,34 +148,36 @@ class _Tiles:
         with f.loop(end, count, 4) as row:
             yield row, 4
 
-    def _depth(self, ranges: Ranges, fetches: bool) -> Iterator[dict[int, Int]]:
-        """Loop over a stretch. If it `fetches`, do so a few positions at a time, unrolled."""
+    def _depth(self, ranges: Ranges, fetches: bool) -> Iterator[tuple[dict[int, Int], int]]:
+        """Loop over a stretch. If it `fetches`, do so unrolled: each position has a few steps."""
         f = self.f
         if fetches:
             ((start, stop),), (length,) = ranges, self.kernel.depth
             is_even = isinstance(length, int) and length % _UNROLL == 0
             end = stop if is_even else stop - (stop - start) % _UNROLL
-            with f.loop(start, end, _UNROLL) as part:
+            with f.loop(start, end, _UNROLL, as_written=True) as part:
                 self.fetched.value += 1
                 piece = (self.fetched.value - 1) // _SPREAD
                 self.panels.fetch(self.upcoming, f.smaller(piece, stop - start - 1))
-                yield from ({0: part + step} for step in range(_UNROLL))
+                yield from (({0: part}, step) for step in range(_UNROLL))
             if is_even:
                 return
             ranges = [(end, stop)]
         with ExitStack() as loops:
-            yield dict(enumerate(loops.enter_context(f.loop(*bounds)) for bounds in ranges))
+            nest = [f.loop(*bounds, as_written=len(ranges) == 1) for bounds in ranges]
+            yield dict(enumerate(map(loops.enter_context, nest))), 0
 
     def _tile(self, site: Site, row: Int, height: int, ranges: Ranges, corner: Value) -> None:
         f, element, lanes, kernel = self.f, self.element, self.lanes, self.kernel
         rows = [self.starts.load("ptr", row + number) for number in range(height)]
         zero = f.constant(element, 0, lanes)
         sums = [[f.cell(zero) for _ in self.panels.sources] for _ in rows]
-        for position in self._depth(ranges, self.fetches and height == TILE_ROWS):
+        for position, step in self._depth(ranges, self.fetches and height == TILE_ROWS):
             across = offset_at(site, kernel.left.depth, position)
-            vectors = self.panels.vectors(position)
+            further = step * site.size(kernel.left.depth[0])
+            vectors = self.panels.vectors(position, step)
             for start, cells in zip(rows, sums, strict=True):
-                factor = start.load(element, across).splat(lanes)
+                factor = start.at(across, element).load(element, further).splat(lanes)
                 for cell, vector in zip(cells, vectors, strict=True):
                     cell.value = f.intrinsic("fmuladd", factor, vector, cell.value)
         for number, cells in enumerate(sums):
