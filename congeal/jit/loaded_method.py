@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from congeal.jit import packed_weights
+from congeal.jit.archive.writer import program_digest
 from congeal.jit.entry_code import EntryCode, array_source
 from congeal.jit.manifest import Argument, Method
 from congeal.jit.result_source import ResultSource, returns_literal
@@ -184,12 +185,12 @@ class LoadedMethod(Inlined):
         self, runner: Runner, weights: list[Any]
     ) -> tuple[Runner, dict[int, Any]]:
         """Only once, since weights that were needed as they are will likely be so again."""
-        may_pack, self._may_pack, program = self._may_pack, False, runner.program
-        uses = Counter(map(id, weights))
-        alone = (at for at in program.steady if may_pack and uses[id(weights[at])] == 1)
-        if not (packable := {at for at in alone if packed_weights.is_packable(weights[at])}):
+        if not self._may_pack:
             return runner, {}
-        executable, packings = compile_packed(program, packable)
+        self._may_pack, program, uses = False, runner.program, Counter(map(id, weights))
+        alone = (at for at in program.steady if uses[id(weights[at])] == 1)
+        packable = {at for at in alone if packed_weights.is_packable(weights[at])}
+        executable, packings = compile_packed(program, packable, program_digest(program))
         runner = copy.copy(runner) if packings else runner
         runner.executable = executable
         return runner, packed_weights.pack(weights, packings)

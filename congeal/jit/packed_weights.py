@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from congeal.kernels.threads import compile_lock
+from congeal.kernels.threads import BYTES_PER_SECOND, compile_lock, map_on_threads
 from congeal.nn.parameter import Parameter
 from congeal.runtime.memory import CACHE_LINE, mapped_empty
 from congeal.runtime.state import structure_changed
@@ -71,10 +71,15 @@ def pack(weights: Sequence[Any], packings: Mapping[int, Packing]) -> dict[int, n
     }
     block, start = mapped_empty([sum(rooms.values())], np.dtype(np.uint8)), 0
     for at, room in rooms.items():
-        weight, plain = weights[at], weights[at]._data
-        arrays[at], start = np.ndarray(plain.shape, plain.dtype, block, start), start + room
-        packings[at].pack(plain, arrays[at])
+        shape, dtype = weights[at]._data.shape, weights[at]._data.dtype
+        arrays[at], start = np.ndarray(shape, dtype, block, start), start + room
+
+    def replace(at: int) -> None:
+        weight = weights[at]
+        packings[at].pack(weight._data, arrays[at])
         weight._packed = packings[at], arrays[at]
         weight.__class__ = _Packed
         del _fields(weight)["_data"]
+
+    map_on_threads(replace, {at: room / BYTES_PER_SECOND for at, room in rooms.items()})
     return arrays

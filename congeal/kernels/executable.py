@@ -71,14 +71,18 @@ def compile_program(
 
 @room_for_frames
 @without_collections
-def compile_packed(program: Program, packable: Set[int]) -> tuple[Executable, dict[int, Packing]]:
-    """Compile for the CPU. The result takes some of the `packable` inputs packed, and says how."""
-    from congeal.kernels.cpu.program import compile_for_cpu, plan_for_cpu
-    from congeal.kernels.passes import optimize
+def compile_packed(
+    program: Program, packable: Set[int], identity: str
+) -> tuple[Executable, dict[int, Packing]]:
+    """Compile for the CPU, unless some process has done so for a program of this `identity`.
 
-    program = replace(optimize(program), packable=frozenset(packable))
-    plan = plan_for_cpu(program)
-    return Executable(*compile_for_cpu(program, plan=plan)), plan.packings
+    The result takes some of the `packable` inputs packed, and says how.
+    """
+    from congeal.kernels.cpu.recalling import recall_or_compile
+
+    program = replace(program, packable=frozenset(packable))
+    builtins, packings = recall_or_compile(program, identity)
+    return Executable(*builtins), packings
 
 
 def _via_host(run: Run, device: Place, *arrays: Any) -> tuple[Any, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import operator
 import re
 from collections.abc import Sequence
@@ -25,14 +26,14 @@ class Constants:
 
     def __init__(self) -> None:
         self.arrays: list[np.ndarray] = []
-        self._positions: dict[Any, int] = {}
+        self.positions: dict[Any, int] = {}
 
     def position(self, array: np.ndarray) -> int:
         key = array.dtype, array.shape, hashlib.sha256(raw_bytes(array)).digest()
-        if key not in self._positions:
-            self._positions[key] = len(self.arrays)
+        if key not in self.positions:
+            self.positions[key] = len(self.arrays)
             self.arrays.append(array)
-        return self._positions[key]
+        return self.positions[key]
 
 
 def raw_bytes(array: np.ndarray) -> Any:
@@ -51,6 +52,14 @@ def encode_program(program: Program, constants: Constants) -> dict[str, Any]:
         "symbols": [symbol.name for symbol in writer.symbols],
         "locations": [[*location[:3], *location.layers] for location in writer.locations],
     }
+
+
+def program_digest(program: Program) -> str:
+    """A hash that programs share only if they are equal but for their names and lines."""
+    description = encode_program(program, constants := Constants())
+    del description["locations"], description["body"]["names"]
+    text = json.dumps(description) + repr([*constants.positions])
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 class _Writer:

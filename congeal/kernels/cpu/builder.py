@@ -6,10 +6,11 @@ An element type is its LLVM name. Integers are signed, and a Python number stand
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -160,6 +161,21 @@ def _alignment(element: str) -> int:
     return max(BITS[element] // 8, 1)
 
 
+def _constant_text(element: str, number: Any) -> str:
+    if element in _FLOATS:
+        exact = float(np.float32(number) if element == "float" else number)
+        return "0x" + struct.pack(">d", exact).hex().upper()
+    if element in ("ptr", "i1"):
+        return "null" if element == "ptr" else "true" if number else "false"
+    half = 1 << BITS[element] - 1
+    return str((int(number) + half) % (2 * half) - half)
+
+
+@functools.lru_cache(maxsize=1024)  # shuffles and tables recur; none tells 0.0 from -0.0
+def _vector_text(element: str, numbers: tuple[Any, ...]) -> str:
+    return "<" + ", ".join(f"{element} {_constant_text(element, n)}" for n in numbers) + ">"
+
+
 class Cell:
     """A local variable."""
 
@@ -178,11 +194,19 @@ class Cell:
         like.f.line(f"store {like.like(new).splat(like.lanes)}, {self._address}")
 
 
-class Module:
-    """Functions, and the declarations that they need."""
+class Source(NamedTuple):
+    """A module's IR. An `effort` of 0 is for code that runs once in a call, and 2 for hot loops."""
 
-    def __init__(self, has_avx512: bool = False) -> None:
+    text: str
+    effort: int
+
+
+class Module:
+    """Functions, and the declarations that they need. Hasty ones get LLVM's quickest back end."""
+
+    def __init__(self, has_avx512: bool = False, is_hasty: bool = False) -> None:
         self.has_avx512 = has_avx512
+        self.attributes = "noinline nounwind" + " optnone" * is_hasty
         self.functions: list[Function] = []
         self.declarations: dict[str, str] = {}
 
@@ -211,7 +235,7 @@ class Function:
 
     def __str__(self) -> str:
         linkage, params = "internal " * self.internal, ", ".join(map(str, self.params))
-        head = f"define {linkage}{self.result} @{self.name}({params}) noinline nounwind {{"
+        head = f"define {linkage}{self.result} @{self.name}({params}) {self.module.attributes} {{"
         last = (
             [] if self._has_ended else ["  ret void" if self.result == "void" else "  unreachable"]
         )
@@ -232,19 +256,10 @@ class Function:
         return Value(self, element, lanes, name)
 
     def constant(self, element: str, number: Any, lanes: int = 1) -> Value:
-        if element in _FLOATS:
-            exact = float(np.float32(number) if element == "float" else number)
-            text = "0x" + struct.pack(">d", exact).hex().upper()
-        elif element in ("ptr", "i1"):
-            text = "null" if element == "ptr" else "true" if number else "false"
-        else:
-            half = 1 << BITS[element] - 1
-            text = str((int(number) + half) % (2 * half) - half)
-        return Value(self, element, 1, text).splat(lanes)
+        return Value(self, element, 1, _constant_text(element, number)).splat(lanes)
 
     def vector(self, element: str, numbers: Sequence[Any]) -> Value:
-        items = ", ".join(str(self.constant(element, number)) for number in numbers)
-        return Value(self, element, len(numbers), f"<{items}>")
+        return Value(self, element, len(numbers), _vector_text(element, tuple(numbers)))
 
     def integer(self, number: Int) -> Value:
         return number if isinstance(number, Value) else self.constant("i64", number)

@@ -1,28 +1,25 @@
-"""From LLVM IR to object code, several modules at a time."""
+"""What LLVM itself does: object code from IR, several modules at a time, and linking."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
+import mmap
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
+from congeal.kernels.cpu.builder import Source
 from congeal.kernels.cpu.machine import Machine
 from congeal.kernels.threads import map_on_threads
 
 _SECONDS_PER_CHARACTER = 5e-8  # of IR, at no effort
 _idle_targets: dict[tuple[Machine, int], list[Any]] = defaultdict(list)
-
-
-class Source(NamedTuple):
-    """A module's IR. An `effort` of 0 is for code that runs once in a call, and 2 for hot loops."""
-
-    text: str
-    effort: int
 
 
 @functools.cache
@@ -80,3 +77,36 @@ def object_codes(sources: Sequence[Source], machine: Machine) -> dict[Source, by
     _target(machine.triple)  # registering LLVM's targets must not overlap with using them
     seconds = {x: len(x.text) * (1 + 8 * x.effort) * _SECONDS_PER_CHARACTER for x in sources}
     return map_on_threads(lambda source: object_code(source, machine), seconds)
+
+
+@functools.cache
+def _linker() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    # JITLink keeps an object's sections together, as the small code model needs.
+    return llvm.create_lljit_compiler(use_jit_link=True)
+
+
+def link_with_llvm(
+    code: bytes, known: Mapping[str, int], exports: Sequence[str], name: str
+) -> tuple[Any, dict[str, int]]:
+    """What holds the loaded object, and the addresses of its exports."""
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for symbol, address in known.items():
+        builder.import_symbol(symbol, address)
+    for symbol in exports:
+        builder.export_symbol(symbol)
+    library = builder.link(_linker(), name)
+    library.detach()  # or it would unload the code when Python exits
+    return _linker(), {symbol: library[symbol] for symbol in exports}
+
+
+def unmap_compiler() -> None:
+    """Give up the pages of LLVM's own machine code. Linux maps them again if they are needed."""
+    with suppress(OSError):
+        for line in Path("/proc/self/maps").read_text(errors="replace").splitlines():
+            span, permissions, *_ = line.split()
+            if permissions == "r-xp" and "libllvmlite" in line:
+                start, stop = (int(address, 16) for address in span.split("-"))
+                operands = ctypes.c_void_p(start), ctypes.c_size_t(stop - start)
+                ctypes.CDLL(None).madvise(*operands, mmap.MADV_DONTNEED)

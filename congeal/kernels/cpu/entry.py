@@ -223,6 +223,14 @@ def _results(f: Function) -> None:
     f.ret(results.value)
 
 
+def _hand_over(f: Function, table: Value, event: Event, args: Value, count: Value) -> Value:
+    """What the host makes of a call's arguments."""
+    words = f.stack("i64", 2)
+    words.store(args)
+    words.store(count, 1)
+    return f.call("ptr", "event", table, int(event), words)
+
+
 def _run(f: Function) -> None:
     table, args, in_place = f.params
     count, call = table.load("i64", Table.INPUT_COUNT), f.stack("i64", len(Call))
@@ -253,6 +261,8 @@ def _run(f: Function) -> None:
         cache.store(table.load("ptr", Table.SPARE_CACHES), Cache.NEXT)
         table.store(cache, Table.SPARE_CACHES)
     with f.when(~succeeded):
+        with f.when(f.call("ptr", "PyErr_Occurred").eq(0)):
+            f.ret(_hand_over(f, table, Event.UNEXPLAINED, args, count))
         f.ret(0)
     f.ret(f.call("ptr", "results", call, args))
 
@@ -270,10 +280,7 @@ def _entry(f: Function, in_place: int) -> None:
     is_complete = count.eq(table.load("i64", Table.INPUT_COUNT))
     with f.when(is_complete), f.when(f.call("i1", "fits", table, args)):
         f.ret(f.call("ptr", "run", table, args, in_place))
-    words = f.stack("i64", 2)
-    words.store(args)
-    words.store(count, 1)
-    plain = f.call("ptr", "event", table, int(Event.ODD_ARGUMENTS), words)  # a tuple that fits
+    plain = _hand_over(f, table, Event.ODD_ARGUMENTS, args, count)  # a tuple that fits
     with f.when(plain.eq(0)):
         f.ret(0)
     results = f.call("ptr", "run", table, plain.at(ITEMS), 0)

@@ -11,6 +11,7 @@ import numpy as np
 
 from congeal.kernels import expressions as ex
 from congeal.kernels.cpu.records import Event
+from congeal.kernels.cpu.support import support
 from congeal.kernels.expressions import Operand, Variable
 from congeal.kernels.layouts import Lazy
 from congeal.kernels.lowering import wrong_input
@@ -31,20 +32,34 @@ def _memory(address: int, dtype: Any, count: int) -> np.ndarray:
     return np.frombuffer((ctypes.c_char * size).from_address(address), dtype)
 
 
+def _arguments(address: int) -> list[Any]:
+    first, count = _memory(address, np.int64, 2).tolist()
+    return list((ctypes.py_object * count).from_address(first)) if count else []
+
+
 class ProgramHost:
-    """Called with an event's number and the address of the words that go with it."""
+    """Called with an event's number and the address of the words that go with it.
+
+    Args:
+        events: the steps by number. Without them it cannot raise, and `rerun` takes a failed call.
+    """
 
     def __init__(
-        self, inputs: Sequence[TensorType], events: Sequence[Step], allocate: Callable[..., int]
+        self,
+        inputs: Sequence[TensorType],
+        events: Sequence[Step] | None,
+        rerun: Callable[..., Any] | None = None,
     ) -> None:
-        self._inputs, self._events, self._allocate = inputs, events, allocate
+        self.inputs, self._events, self._rerun = inputs, events, rerun
 
     def __call__(self, event: int, address: int) -> Any:
         if event == Event.ODD_ARGUMENTS:
-            first, count = _memory(address, np.int64, 2).tolist()
-            return self._plain(
-                list((ctypes.py_object * count).from_address(first)) if count else []
-            )
+            return self._plain(_arguments(address))
+        if event == Event.UNEXPLAINED:
+            assert self._rerun is not None
+            return self._rerun(*_arguments(address))
+        if self._events is None:
+            return None
         step = self._events[event]
         if isinstance(step, (Allocate, Reserve)):
             raise locate(MemoryError("the program ran out of memory"), step.buffer.location)
@@ -57,10 +72,10 @@ class ProgramHost:
 
     def _plain(self, arrays: list[Any]) -> tuple[np.ndarray, ...]:
         """Arrays that machine code can read, copied where their strides or alignment are odd."""
-        if len(arrays) != len(self._inputs):
-            raise ValueError(f"the program takes {len(self._inputs)} arrays, not {len(arrays)}")
+        if len(arrays) != len(self.inputs):
+            raise ValueError(f"the program takes {len(self.inputs)} arrays, not {len(arrays)}")
         plain = []
-        for array, wanted in zip(map(np.asarray, arrays), self._inputs, strict=True):
+        for array, wanted in zip(map(np.asarray, arrays), self.inputs, strict=True):
             sizes = zip(wanted.shape, array.shape, strict=False)
             is_alike = array.dtype == wanted.dtype and array.ndim == len(wanted.shape)
             if not is_alike or any(isinstance(a, int) and a != b for a, b in sizes):
@@ -81,7 +96,7 @@ class ProgramHost:
         position = len(step.given)
         for array in arrays:
             slot = int(words[position])
-            if not self._allocate(slot, array.nbytes, None) & 1:
+            if not support().allocate(slot, array.nbytes, None) & 1:
                 raise MemoryError("the program ran out of memory")
             data = int(_memory(slot, np.int64, 1)[0])
             _memory(data, array.dtype, array.size)[:] = array.reshape(-1)

@@ -1,31 +1,24 @@
-"""From LLVM IR to addresses. Code stays loaded for good, and equal IR is loaded once."""
+"""From LLVM IR to addresses. Code stays loaded for good, and equal IR is loaded once.
+
+LLVM is imported only if some code is not in the cache, or is not for x86-64 Linux.
+"""
 
 from __future__ import annotations
 
 import ctypes
-import functools
 import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import llvmlite
-import llvmlite.binding as llvm
 
-from congeal.kernels.cpu import cache
-from congeal.kernels.cpu.codegen import Source, object_codes
+from congeal.kernels.cpu import cache, elf
+from congeal.kernels.cpu.builder import Source
 from congeal.kernels.cpu.machine import Machine
 
-_loaded: dict[str, Any] = {}
+_loaded: dict[str, dict[str, int]] = {}
 _ready: dict[str, bytes] = {}  # object code that is yet to be linked
 _symbols: dict[str, int] = {}
-
-
-@functools.cache
-def _linker() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    # JITLink keeps an object's sections together, as the small code model needs.
-    return keep_for_good(llvm.create_lljit_compiler(use_jit_link=True))
 
 
 def keep_for_good(item: Any) -> Any:
@@ -39,35 +32,48 @@ def define(name: str, address: int) -> None:
     _symbols[name] = address
 
 
-def _key(source: Source, machine: Machine) -> str:
+def key_of(source: Source, machine: Machine) -> str:
+    """What a module's code is known by, here and in the disk cache."""
     identity = f"{llvmlite.__version__} {machine} {source.effort}\n{source.text}"
     return hashlib.sha256(identity.encode()).hexdigest()[:40]
 
 
+def is_at_hand(key: str) -> bool:
+    """Whether a module is ready to link, if need be from the disk cache."""
+    if key not in _loaded and key not in _ready:
+        if (code := cache.read(key)) is None:
+            return False
+        _ready[key] = code
+    return True
+
+
 def get_ready(sources: Iterable[Source], machine: Machine) -> None:
-    """Read or compile the code of modules that will be loaded, all in one go."""
-    missing = {}
-    for source in sources:
-        if (key := _key(source, machine)) not in _loaded and key not in _ready:
-            if (code := cache.read(key)) is None:
-                missing[source] = key
-            else:
-                _ready[key] = code
-    for source, code in object_codes(list(missing), machine).items() if missing else ():
-        _ready[missing[source]] = code
-        cache.write(missing[source], code)
+    """Read or compile the code of modules that will be linked, all in one go."""
+    missing = {x: key for x in sources if not is_at_hand(key := key_of(x, machine))}
+    if missing:
+        from congeal.kernels.cpu.codegen import object_codes
+
+        for source, code in object_codes(list(missing), machine).items():
+            _ready[missing[source]] = code
+            cache.write(missing[source], code)
+
+
+def link(key: str, exports: Sequence[str]) -> list[int]:
+    """The addresses of some of the functions of a module that is ready."""
+    if key not in _loaded:
+        try:
+            owner, addresses = elf.load(_ready[key], _symbols)
+        except elf.Unsupported:
+            from congeal.kernels.cpu.codegen import link_with_llvm
+
+            owner, addresses = link_with_llvm(_ready[key], _symbols, exports, key)
+        keep_for_good(owner)
+        _loaded[key] = addresses
+        del _ready[key]
+    return [_loaded[key][name] for name in exports]
 
 
 def load(source: Source, exports: Sequence[str], machine: Machine) -> list[int]:
-    """The addresses of some of a module's functions."""
-    if (key := _key(source, machine)) not in _loaded:
-        if key not in _ready:
-            get_ready([source], machine)
-        library = llvm.JITLibraryBuilder().add_object_img(_ready.pop(key)).add_current_process()
-        for name, address in _symbols.items():
-            library.import_symbol(name, address)
-        for name in exports:
-            library.export_symbol(name)
-        _loaded[key] = library.link(_linker(), key)
-        _loaded[key].detach()  # or it would unload the code when Python exits
-    return [_loaded[key][name] for name in exports]
+    """Compile and link one module."""
+    get_ready([source], machine)
+    return link(key_of(source, machine), exports)

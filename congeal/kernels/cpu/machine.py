@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import functools
+import hashlib
+import itertools
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
-import llvmlite.binding as llvm
+import llvmlite
+import numpy as np
 
+from congeal.kernels.cpu import cache
 from congeal.kernels.cpu.tiling import choose_tiling
 from congeal.kernels.winograd import Problem, Tiling
 from congeal.runtime.dtypes import DType
@@ -70,20 +74,49 @@ def current_machine() -> Machine:
     return _machine(os.environ.get("CONGEAL_CPU", "").lower())
 
 
+def _host_key() -> str | None:
+    """Differs from one x86 CPU to another, as Linux and as the process itself see it."""
+    try:
+        with open("/proc/cpuinfo") as file:
+            first = itertools.takewhile(str.strip, file)
+            lines = [
+                x for x in first if x.startswith(("vendor_id", "cpu family", "model", "flags"))
+            ]
+    except (OSError, ValueError):
+        return None
+    seen = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
+    identity = f"{lines} {seen} {llvmlite.__version__} {llvmlite.__file__}"
+    return hashlib.sha256(identity.encode()).hexdigest()[:40] if "flags" in str(lines) else None
+
+
+def _host() -> list[str]:
+    """LLVM's triple, name and features for this CPU; from the cache, since LLVM is slow to load."""
+    key = _host_key()
+    if not (text := key and cache.read(key)):
+        import llvmlite.binding as llvm
+
+        features = llvm.get_host_cpu_features().flatten()
+        text = f"{llvm.get_process_triple()}\n{llvm.get_host_cpu_name()}\n{features}".encode()
+        if key:
+            cache.write(key, text)
+    return text.decode().split("\n")
+
+
 @functools.cache
 def _machine(name: str) -> Machine:
-    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    triple, cpu, flags = _host()
     if triple.startswith("x86_64"):
-        has_avx512 = all(features.get(f"avx512{part}") for part in ("f", "bw", "dq", "vl"))
-        has_avx2 = bool(features.get("avx2") and features.get("fma"))
+        features = set(flags.split(","))
+        has_avx512 = features >= {f"+avx512{part}" for part in ("f", "bw", "dq", "vl")}
+        has_avx2 = features >= {"+avx2", "+fma"}
         levels = ["sse2", "avx2", "avx512"][: 1 + has_avx2 + has_avx512]
     else:
         levels = ["neon"]
     if name and name not in levels:
         raise ValueError(f"CONGEAL_CPU is {name!r}, but this CPU can run only {', '.join(levels)}")
     level = LEVELS[name or levels[-1]]
-    is_best = level is LEVELS[levels[-1]]
-    cpu, flags = (llvm.get_host_cpu_name(), features.flatten()) if is_best else (level.cpu, "")
+    if level is not LEVELS[levels[-1]]:
+        cpu, flags = level.cpu, ""
     caches = _cache_bytes(0, level.level1_bytes), _cache_bytes(2, level.level2_bytes)
     return Machine(triple, cpu, flags, level.vector_bytes, level.registers, *caches)
 

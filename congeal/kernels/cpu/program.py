@@ -3,32 +3,29 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from congeal.kernels.cpu import linker
-from congeal.kernels.cpu.codegen import Source
+from congeal.kernels.cpu.builder import Source
 from congeal.kernels.cpu.driver import Driver
 from congeal.kernels.cpu.frame import KernelFrame
-from congeal.kernels.cpu.heap import SLOT_WORDS
 from congeal.kernels.cpu.host import ProgramHost
+from congeal.kernels.cpu.image import Builtins, Image, builtins_of
 from congeal.kernels.cpu.machine import Machine, current_machine
 from congeal.kernels.cpu.nest import render_loops
 from congeal.kernels.cpu.philox import render_random
 from congeal.kernels.cpu.product import render_product
 from congeal.kernels.cpu.profiling import run_timed
-from congeal.kernels.cpu.records import Table
 from congeal.kernels.cpu.sorting import render_sort
 from congeal.kernels.cpu.spectra import render_spectra
-from congeal.kernels.cpu.support import support, support_source
+from congeal.kernels.cpu.support import support_source
 from congeal.kernels.cpu.winograd import render_winograd
 from congeal.kernels.layouts import is_below
 from congeal.kernels.loops import Kernel, Loops, Product, Random, Sort
 from congeal.kernels.lowering import lower_program
-from congeal.kernels.plan import Launch, Plan, every_step
+from congeal.kernels.plan import Launch, Plan, Step, every_step
 from congeal.kernels.threads import compile_lock
 from congeal.kernels.winograd import Spectra, Winograd
 from congeal.runtime.ir import Program
@@ -45,7 +42,15 @@ RENDERERS: dict[type[Kernel], Callable[[Any, KernelFrame], None]] = {
 _TINY = 8192  # a program that touches fewer elements than this keeps the GIL
 _LONGEST_OPTIMISED = 1 << 19  # characters; on a longer plan LLVM's passes take quadratic time
 
-_kernels: dict[tuple[Machine, Any], int] = {}
+
+class _Code(NamedTuple):
+    """The linker's keys for a kernel, and for the functions that it calls, by name."""
+
+    key: str
+    shared: dict[str, str]
+
+
+_kernels: dict[tuple[Machine, Any], _Code] = {}
 
 
 def render_kernel(kernel: Kernel, machine: Machine) -> KernelFrame:
@@ -75,23 +80,10 @@ def source_for_cpu(program: Program) -> str:
     return "\n".join([*(line for line in lines if line not in declarations), "", *needed])
 
 
-class _Table(np.ndarray):
-    """The words of `records.Table`; it keeps alive all that they point to."""
-
-    referents: list[Any]
-    discard_caches: Callable[[], None]
-
-    def __del__(self) -> None:
-        if hasattr(self, "discard_caches"):  # a view of the table has none
-            self.discard_caches()
-
-
-def compile_for_cpu(
-    program: Program, machine: Machine | None = None, plan: Plan | None = None
-) -> list[Callable[..., tuple[np.ndarray, ...]]]:
-    """The builtin functions `run` and `run_in_place` of `program`, whose `plan` may be known."""
+def compile_for_cpu(program: Program, machine: Machine | None = None) -> Builtins:
+    """The builtin functions `run` and `run_in_place` of `program`."""
     diversions = [partial(run_timed, program, entry) for entry in range(2)]
-    return compile_plan(plan or plan_for_cpu(program, machine), machine, diversions)
+    return compile_plan(plan_for_cpu(program, machine), machine, diversions)
 
 
 def plan_for_cpu(program: Program, machine: Machine | None = None) -> Plan:
@@ -102,67 +94,50 @@ def plan_for_cpu(program: Program, machine: Machine | None = None) -> Plan:
 
 def compile_plan(
     plan: Plan, machine: Machine | None = None, diversions: Sequence[Callable[..., Any]] = ()
-) -> list[Callable[..., tuple[np.ndarray, ...]]]:
+) -> Builtins:
     """The two builtins. During a profile they call their `diversions`, if they have any."""
+    image, events = image_of(plan, machine or current_machine())
+    return builtins_of(image, ProgramHost(plan.inputs, events), diversions)
+
+
+def image_of(plan: Plan, machine: Machine) -> tuple[Image, list[Step]]:
+    """Generate the code of a plan. With it come the steps at which it may call Python."""
     with compile_lock:
-        machine = machine or current_machine()
         driver = Driver(plan, machine)
-        main, shared = _load(driver, machine, effort=int(plan.repeats)), support()
-    host = ProgramHost(plan.inputs, driver.events, shared.allocate)
-    referents: list[Any] = [host, plan.constants, plan.inputs, plan.outputs, diversions]
-
-    def listed(words: Iterable[int]) -> int:
-        referents.append(np.array(list(words), np.int64))
-        return int(referents[-1].ctypes.data)
-
-    input_types = (
-        listed([id(dtype), len(shape), *(n if isinstance(n, int) else -1 for n in shape)])
-        for dtype, shape in plan.inputs
+        main, kernels = _generate(driver, machine, effort=int(plan.repeats))
+    outputs = [
+        (buffer.dtype.name, len(shape), plan.overwrites.get(number, -1))
+        for number, (buffer, shape) in enumerate(plan.outputs)
+    ]
+    image = Image(
+        main,
+        [kernel.key for kernel in kernels],
+        {name: key for kernel in kernels for name, key in kernel.shared.items()},
+        plan.constants,
+        outputs,
+        plan.watched,
+        len(plan.derived),
+        keeps_lock=not plan.repeats and _is_tiny(plan),
     )
-    output_types = (
-        listed([id(buffer.dtype), len(shape), buffer.dtype.itemsize, plan.overwrites.get(n, -1)])
-        for n, (buffer, shape) in enumerate(plan.outputs)
-    )
-    words = {
-        Table.MAIN: main,
-        Table.HOST: id(host),
-        Table.KERNELS: listed(_kernels[machine, key] for key in driver.kernels),
-        Table.CONSTANTS: listed(array.ctypes.data for array in plan.constants),
-        Table.INPUT_COUNT: len(plan.inputs),
-        Table.INPUT_TYPES: listed(input_types),
-        Table.OUTPUT_COUNT: len(plan.outputs),
-        Table.OUTPUT_TYPES: listed(output_types),
-        Table.OUTPUT_WORDS: sum(SLOT_WORDS + len(output.shape) for output in plan.outputs),
-        Table.WATCHED_COUNT: len(plan.watched),
-        Table.WATCHED: listed(plan.watched),
-        Table.DERIVED_COUNT: len(plan.derived),
-        Table.KEEPS_LOCK: not plan.repeats and _is_tiny(plan),
-        Table.SPARE_CACHES: 0,
-        Table.DIVERSIONS: listed(map(id, diversions)),
-    }
-    table = np.array([words[word] for word in Table], np.int64).view(_Table)
-    table.referents = referents
-    table.discard_caches = partial(shared.discard_caches, table.ctypes.data)
-    return shared.builtins(table, can_divert=bool(diversions))
+    return image, driver.events
 
 
-def _load(driver: Driver, machine: Machine, effort: int) -> int:
-    """Load the kernels that are new, and return the address of the plan's function."""
-    new = (entry for entry in driver.kernels.items() if (machine, entry[0]) not in _kernels)
-    frames = {key: render_kernel(kernel, machine) for key, (_, kernel) in new}
-    kernels = {key: Source(str(frame.module), 2) for key, frame in frames.items()}
-    shared = {name: Source(x, 2) for frame in frames.values() for name, x in frame.shared.items()}
+def _generate(driver: Driver, machine: Machine, effort: int) -> tuple[str, list[_Code]]:
+    """Make the plan's module and its kernels ready to link."""
     text = str(driver.module)
-    main = Source(text, effort if len(text) < _LONGEST_OPTIMISED else 0)
+    sources = [main := Source(text, effort if len(text) < _LONGEST_OPTIMISED else 0)]
     # The code that all programs share is for this very CPU, whatever the kernels are for.
-    common = [support_source(machine)] if machine == current_machine() else []
-    linker.get_ready([*common, *shared.values(), *kernels.values(), main], machine)
-    support()
-    for name, source in shared.items():
-        linker.define(name, *linker.load(source, [name], machine))
-    for key, source in kernels.items():
-        (_kernels[machine, key],) = linker.load(source, ["kernel"], machine)
-    return linker.load(main, ["main"], machine)[0]
+    sources += [support_source(machine)] if machine == current_machine() else []
+    new = {}
+    for signature, (_, kernel) in driver.kernels.items():
+        if (machine, signature) not in _kernels:
+            frame = render_kernel(kernel, machine)
+            sources += (own := [Source(x, 2) for x in (str(frame.module), *frame.shared.values())])
+            key, *shared = (linker.key_of(source, machine) for source in own)
+            new[machine, signature] = _Code(key, dict(zip(frame.shared, shared, strict=True)))
+    linker.get_ready(sources, machine)
+    _kernels.update(new)
+    return linker.key_of(main, machine), [_kernels[machine, x] for x in driver.kernels]
 
 
 def _is_tiny(plan: Plan) -> bool:

@@ -61,3 +61,4 @@ class Event(IntEnum):
     """Why machine code calls Python; from 0 up, an event is the number of a step."""
 
     ODD_ARGUMENTS = -1
+    UNEXPLAINED = -2  # the call has failed, and Python could not say why

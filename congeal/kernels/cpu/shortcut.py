@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from congeal.kernels.cpu import linker
-from congeal.kernels.cpu.builder import Function, Module, Value
-from congeal.kernels.cpu.codegen import Source
+from congeal.kernels.cpu.builder import Function, Module, Source, Value
 from congeal.kernels.cpu.entry import ITEMS, TYPE
 from congeal.kernels.cpu.machine import current_machine
 from congeal.kernels.cpu.records import Words

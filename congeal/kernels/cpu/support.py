@@ -12,8 +12,7 @@ import numpy as np
 
 from congeal.kernels import threads
 from congeal.kernels.cpu import linker
-from congeal.kernels.cpu.builder import Module
-from congeal.kernels.cpu.codegen import Source
+from congeal.kernels.cpu.builder import Module, Source
 from congeal.kernels.cpu.entry import DIVERSIONS, ENTRIES, write_entry
 from congeal.kernels.cpu.heap import forget_pooled_blocks, write_heap
 from congeal.kernels.cpu.machine import Machine, current_machine
@@ -40,7 +39,7 @@ class MethodDefinition(ctypes.Structure):
 @functools.cache
 def support_source(machine: Machine) -> Source:
     """The shared code as LLVM IR."""
-    module = Module()
+    module = Module(is_hasty=True)  # every first call waits for it, and it has no arithmetic
     write_heap(module)
     write_pool(module, machine)
     write_entry(module)
