@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -35,6 +36,12 @@ def site_with(f: Function, operands: Sequence[Operand]) -> Site:
     """The start of a function whose first parameter points to these operands."""
     values = {operand: load_operand(f.params[0], i, operand) for i, operand in enumerate(operands)}
     return Site(f, values.__getitem__)
+
+
+def shared_function(f: Function) -> tuple[str, str]:
+    """Name a function after its code, and return that name and its module's IR."""
+    f.name = f"congeal_{f.name}_{hashlib.sha256(str(f).encode()).hexdigest()[:24]}"
+    return f.name, str(f.module)
 
 
 class KernelFrame:

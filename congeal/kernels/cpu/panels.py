@@ -8,7 +8,7 @@ from typing import Any
 from congeal.kernels.cpu import formats
 from congeal.kernels.cpu.blocking import SIDE, Blocking
 from congeal.kernels.cpu.builder import Int, Value, blocks
-from congeal.kernels.cpu.prefetching import LINE_BYTES, prefetch
+from congeal.kernels.cpu.prefetching import LINE_BYTES
 from congeal.kernels.cpu.site import Site, first_lanes, load_lanes
 from congeal.kernels.cpu.transposing import transposed
 from congeal.kernels.loops import Product
@@ -64,14 +64,10 @@ class Panels:
                 address = self._start(panel).at(skip, self.element)
                 self.sources.append((address, self._mask(panel * width + skip)))
 
-    def vectors(self, position: dict[int, Int], step: int) -> list[Value]:
-        """The tile's columns, some steps along the depth from a position."""
+    def vectors(self, position: dict[int, Int]) -> list[Value]:
+        """The tile's columns at one position of the depth."""
         down, element = offset_at(self.site, self.steps, position), self.element
-        further = step * self.site.size(self.steps[0])
-        return [
-            load_lanes(start.at(down, element).at(further, element), element, self.lanes, mask)
-            for start, mask in self.sources
-        ]
+        return [load_lanes(at.at(down, element), element, self.lanes, m) for at, m in self.sources]
 
     def _copy(self, source: Value, column: Int, count: Int, strip: Value) -> None:
         width, element = self.kernel.panel, self.element
@@ -99,18 +95,16 @@ class Panels:
                     strip.store(row, (depth + number) * width + skip)
 
     def upcoming(self, column: Int, depth: Int) -> Value:
-        """Where the stretch starts that `fetch` should bring. It may lie past the end."""
+        """Where the stretch starts that should be prefetched. It may lie past the end."""
         start = self._start(column // self.kernel.panel, depth)
         # Rows that do not start on a line end in one that the panel before has not touched.
         return start.at(LINE_BYTES - 1, "i8") if self.kernel.across is not None else start
 
-    def fetch(self, upcoming: Value, number: Int) -> None:
-        """Prefetch as many bytes as one position of the depth has: the piece with this number."""
-        kernel, size, element = self.kernel, self.site.size, self.element
+    def piece(self, upcoming: Value, number: Int) -> tuple[Value, Int]:
+        """Where a piece of it lies, as large as one position of the depth; and how far the next."""
+        kernel, size = self.kernel, self.site.size
         if kernel.across is None or kernel.across == 1:
-            skip = number * size(kernel.right.depth[0])
-        else:
-            column = number % kernel.panel
-            skip = column * size(kernel.across) + number - column
-        for line in range(0, kernel.panel * kernel.right.buffer.dtype.itemsize, LINE_BYTES):
-            prefetch(upcoming.at(skip, element).at(line, "i8"))
+            step = size(kernel.right.depth[0])
+            return upcoming.at(number * step, self.element), step
+        column, step = number % kernel.panel, size(kernel.across)
+        return upcoming.at(column * step + number - column, self.element), step

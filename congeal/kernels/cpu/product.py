@@ -17,13 +17,18 @@ from congeal.kernels.cpu.builder import Int, Value, blocks
 from congeal.kernels.cpu.frame import KernelFrame
 from congeal.kernels.cpu.panels import Panels, Ranges, offset_at
 from congeal.kernels.cpu.prefetching import prefetch_streams, streams
+from congeal.kernels.cpu.register_tiles import (
+    POSITIONS_PER_FETCH,
+    UNROLL,
+    Sums,
+    TileShape,
+    shared_tile,
+)
 from congeal.kernels.cpu.site import Site
 from congeal.kernels.layouts import estimate, is_below
 from congeal.kernels.loops import Product
 from congeal.runtime.sizes import product
 
-_UNROLL = 4
-_SPREAD = 2  # a prefetch moves on every this many passes, to ask no more than memory delivers
 _FETCHING_ROWS = 24  # with fewer, there is too little arithmetic to hide memory behind
 _FAR_ELEMENTS = 1 << 16  # an epilogue with less output than this finds its operands in the cache
 
@@ -34,7 +39,10 @@ class _Tiles:
         self.dtype, self.columns = kernel.left.buffer.dtype, kernel.outer[-1]
         self.element, self.lanes = formats.register_type(self.dtype), self.cut.lanes
         self.is_one_stretch = is_below(product(kernel.depth), self.cut.stretch + 1)
-        self.fetches = len(kernel.depth) == 1 and not is_below(self.cut.rows, _FETCHING_ROWS)
+        is_contiguous = kernel.is_padded or kernel.across is not None
+        self.fetches = (
+            is_contiguous and len(kernel.depth) == 1 and not is_below(self.cut.rows, _FETCHING_ROWS)
+        )
         rank, is_near = len(kernel.outer), is_below(product(kernel.outer), _FAR_ELEMENTS)
         self.streams = [] if is_near else streams(kernel, rank)
 
@@ -90,9 +98,9 @@ class _Tiles:
     def _multiply(self, site: Site, first: Int, count: Int, column: Int, width: Int) -> None:
         f, cut, length = self.f, self.cut, site.size(self.kernel.depth[0])
         self.panels = Panels(self.kernel, cut, site)
-        if not self.is_one_stretch:
+        if not isinstance(depth := site.size(product(self.kernel.depth)), int):
             cleared = f.smaller(count + 3, cut.block_rows) * cut.block_columns
-            with f.loop(0, cleared, cut.tile_columns) as at:
+            with f.when(depth.eq(0)), f.loop(0, cleared, cut.tile_columns) as at:
                 self.scratch.store(f.constant(self.element, 0, cut.tile_columns), at)
         with self._stretches(site) as ranges, f.loop(0, width, cut.tile_columns) as skip:
             self.panels.select(column + skip, ranges)
@@ -102,7 +110,6 @@ class _Tiles:
                 onward = (beside < width).select(beside, is_last.select(beside, 0))
                 depth = (beside < width).select(start, is_last.select(0, stop))
                 self.upcoming = self.panels.upcoming(column + onward, depth)
-                self.fetched = f.cell(0)
             for row, height in self._row_tiles(count):
                 if self.streams:
                     with f.when(is_last), f.loop(row, row + height) as number:
@@ -110,7 +117,9 @@ class _Tiles:
                         place[len(self.kernel.outer) - 1] = column + skip
                         prefetch_streams(site.at(place), self.streams, cut.tile_columns)
                 corner = self.scratch.at(row * cut.block_columns + skip, self.element)
-                self._tile(site, row, height, ranges, corner)
+                (self._shared_tile if self.fetches else self._tile)(
+                    site, row, height, ranges, corner
+                )
 
     @contextmanager
     def _stretches(self, site: Site) -> Iterator[Ranges]:
@@ -148,43 +157,49 @@ class _Tiles:
         with f.loop(end, count, 4) as row:
             yield row, 4
 
-    def _depth(self, ranges: Ranges, fetches: bool) -> Iterator[tuple[dict[int, Int], int]]:
-        """Loop over a stretch. If it `fetches`, do so unrolled: each position has a few steps."""
-        f = self.f
-        if fetches:
-            ((start, stop),), (length,) = ranges, self.kernel.depth
-            is_even = isinstance(length, int) and length % _UNROLL == 0
-            end = stop if is_even else stop - (stop - start) % _UNROLL
-            with f.loop(start, end, _UNROLL, as_written=True) as part:
-                self.fetched.value += 1
-                piece = (self.fetched.value - 1) // _SPREAD
-                self.panels.fetch(self.upcoming, f.smaller(piece, stop - start - 1))
-                yield from (({0: part}, step) for step in range(_UNROLL))
-            if is_even:
-                return
-            ranges = [(end, stop)]
-        with ExitStack() as loops:
-            nest = [f.loop(*bounds, as_written=len(ranges) == 1) for bounds in ranges]
-            yield dict(enumerate(map(loops.enter_context, nest))), 0
-
     def _tile(self, site: Site, row: Int, height: int, ranges: Ranges, corner: Value) -> None:
-        f, element, lanes, kernel = self.f, self.element, self.lanes, self.kernel
+        f, element = self.f, self.element
         rows = [self.starts.load("ptr", row + number) for number in range(height)]
-        zero = f.constant(element, 0, lanes)
-        sums = [[f.cell(zero) for _ in self.panels.sources] for _ in rows]
-        for position, step in self._depth(ranges, self.fetches and height == TILE_ROWS):
-            across = offset_at(site, kernel.left.depth, position)
-            further = step * site.size(kernel.left.depth[0])
-            vectors = self.panels.vectors(position, step)
-            for start, cells in zip(rows, sums, strict=True):
-                factor = start.at(across, element).load(element, further).splat(lanes)
-                for cell, vector in zip(cells, vectors, strict=True):
-                    cell.value = f.intrinsic("fmuladd", factor, vector, cell.value)
-        for number, cells in enumerate(sums):
-            for place, cell in enumerate(cells):
-                target = corner.at(number * self.cut.block_columns + place * lanes, element)
-                before = None if self.is_one_stretch else target.load(element, 0, lanes)
-                target.store(cell.value + before if before else cell.value)
+        sums = Sums(f.constant(element, 0, self.lanes), height, len(self.panels.sources))
+        with ExitStack() as loops:
+            position = dict(enumerate(loops.enter_context(f.loop(*bounds)) for bounds in ranges))
+            across = offset_at(site, self.kernel.left.depth, position)
+            sums.add([start.at(across, element) for start in rows], self.panels.vectors(position))
+        sums.store(corner, self.cut.block_columns, self._adds(ranges))
+
+    def _shared_tile(
+        self, site: Site, row: Int, height: int, ranges: Ranges, corner: Value
+    ) -> None:
+        f, kernel, ((start, stop),) = self.f, self.kernel, ranges
+        (length,), step, count = kernel.depth, site.size(kernel.left.depth[0]), stop - start
+        is_unrolled = height == TILE_ROWS
+        is_even = is_unrolled and isinstance(length, int) and length % UNROLL == 0
+        static_step = step if isinstance(step, int) else None
+        name, source = shared_tile(
+            TileShape(
+                self.element, self.lanes, height, kernel.panel, static_step, is_unrolled, is_even
+            )
+        )
+        self.frame.shared[name] = source
+        fetched = row // TILE_ROWS * blocks(count, POSITIONS_PER_FETCH)
+        piece, onward = self.panels.piece(self.upcoming, f.smaller(fetched, count - 1))
+        left = self.starts.at(row), start, step
+        right = self.panels.sources[0][0].at(start * kernel.panel, self.element), count
+        adds = self._adds(ranges)
+        target = corner, self.cut.block_columns, adds or f.constant("i1", False)
+        f.call(
+            "void",
+            name,
+            *left,
+            *right,
+            *target,
+            piece,
+            (f.integer(fetched) < count).select(onward, 0),
+        )
+
+    def _adds(self, ranges: Ranges) -> Value | bool:
+        """Whether an earlier stretch has left its sums in the scratch block."""
+        return not self.is_one_stretch and self.f.integer(sum(start for start, _ in ranges)) > 0
 
     def _epilogue(self, site: Site, first: Int, count: Int, column: Int, stop: Int) -> None:
         f, kernel, width = self.f, self.kernel, self.cut.block_columns

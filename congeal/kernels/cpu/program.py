@@ -76,7 +76,8 @@ def source_for_cpu(program: Program) -> str:
     renamed = [private.sub(rf"@\g<1>{n}", text) for n, text in enumerate(kernels)]
     lines = "\n".join([plan, *renamed]).splitlines()
     declarations = dict.fromkeys(line for line in lines if line.startswith("declare "))
-    needed = (line for line in declarations if "@congeal_unit_" not in line)  # those are defined
+    shared = re.compile("@congeal_(unit|tile)_")  # those are defined
+    needed = (line for line in declarations if not shared.search(line))
     return "\n".join([*(line for line in lines if line not in declarations), "", *needed])
 
 

@@ -6,7 +6,6 @@ all of it. So a tile that is not finite, or has a pixel far below the rest, is s
 
 from __future__ import annotations
 
-import hashlib
 import math
 from dataclasses import replace
 from functools import reduce
@@ -17,7 +16,7 @@ from congeal.kernels import expressions as ex
 from congeal.kernels.cpu import formats
 from congeal.kernels.cpu.arithmetic import any_lane
 from congeal.kernels.cpu.builder import Int, Module, Value, blocks
-from congeal.kernels.cpu.frame import KernelFrame, site_with, store_operand
+from congeal.kernels.cpu.frame import KernelFrame, shared_function, site_with, store_operand
 from congeal.kernels.cpu.interpolation import filter_spectrum, interpolated
 from congeal.kernels.cpu.machine import Machine
 from congeal.kernels.cpu.prefetching import LINE_BYTES, prefetch
@@ -285,8 +284,7 @@ def render_winograd(kernel: Winograd, frame: KernelFrame) -> None:
     if (machine, key) not in _units:
         f = Module().function("unit", "void", "ptr", "i64", "i64", "ptr", "ptr")
         _Unit(bare, machine, site_with(f, operands)).write()
-        f.name = "congeal_unit_" + hashlib.sha256(f"{machine}{f}".encode()).hexdigest()[:24]
-        _units[machine, key] = f.name, str(f.module)
+        _units[machine, key] = shared_function(f)
     name, source = _units[machine, key]
     frame.shared[name], count = source, product(kernel.tiles.grid)
     _write_epilogue(kernel, frame.module)
