@@ -100,11 +100,9 @@ class Panels:
         # Rows that do not start on a line end in one that the panel before has not touched.
         return start.at(LINE_BYTES - 1, "i8") if self.kernel.across is not None else start
 
-    def piece(self, upcoming: Value, number: Int) -> tuple[Value, Int]:
-        """Where a piece of it lies, as large as one position of the depth; and how far the next."""
+    def steps_to_fetch(self) -> tuple[Int, Int]:
+        """The `near_step` and the `far_step` of `register_tiles.Operands`."""
         kernel, size = self.kernel, self.site.size
         if kernel.across is None or kernel.across == 1:
-            step = size(kernel.right.depth[0])
-            return upcoming.at(number * step, self.element), step
-        column, step = number % kernel.panel, size(kernel.across)
-        return upcoming.at(column * step + number - column, self.element), step
+            return size(kernel.right.depth[0]), size(kernel.right.depth[0])
+        return size(kernel.across), 1

@@ -18,11 +18,11 @@ from congeal.kernels.cpu.frame import KernelFrame
 from congeal.kernels.cpu.panels import Panels, Ranges, offset_at
 from congeal.kernels.cpu.prefetching import prefetch_streams, streams
 from congeal.kernels.cpu.register_tiles import (
-    POSITIONS_PER_FETCH,
     UNROLL,
+    Operands,
     Sums,
     TileShape,
-    shared_tile,
+    shared_tiles,
 )
 from congeal.kernels.cpu.site import Site
 from congeal.kernels.layouts import estimate, is_below
@@ -110,16 +110,21 @@ class _Tiles:
                 onward = (beside < width).select(beside, is_last.select(beside, 0))
                 depth = (beside < width).select(start, is_last.select(0, stop))
                 self.upcoming = self.panels.upcoming(column + onward, depth)
-            for row, height in self._row_tiles(count):
-                if self.streams:
-                    with f.when(is_last), f.loop(row, row + height) as number:
-                        place = self._row_position(site, first + number)
-                        place[len(self.kernel.outer) - 1] = column + skip
-                        prefetch_streams(site.at(place), self.streams, cut.tile_columns)
-                corner = self.scratch.at(row * cut.block_columns + skip, self.element)
-                (self._shared_tile if self.fetches else self._tile)(
-                    site, row, height, ranges, corner
-                )
+            scratch = self.scratch.at(skip, self.element)
+            for low, high, height in self._runs_of_tiles(count):
+                # Between the tiles of the last stretch, the epilogue's operands are prefetched.
+                step = is_last.select(height, cut.block_rows) if self.streams else cut.block_rows
+                with f.loop(low, high, step if self.fetches else height) as row:
+                    if self.streams:
+                        with f.when(is_last), f.loop(row, row + height) as number:
+                            place = self._row_position(site, first + number)
+                            place[len(self.kernel.outer) - 1] = column + skip
+                            prefetch_streams(site.at(place), self.streams, cut.tile_columns)
+                    if self.fetches:
+                        rows = row, f.smaller(row + step, high)
+                        self._shared_tiles(site, rows, height, ranges, scratch)
+                    else:
+                        self._tile(site, row, height, ranges, scratch)
 
     @contextmanager
     def _stretches(self, site: Site) -> Iterator[Ranges]:
@@ -137,27 +142,21 @@ class _Tiles:
                 ranges.append((start, f.smaller(start + step, length)))
             yield ranges
 
-    def _row_tiles(self, count: Int) -> Iterator[tuple[Int, int]]:
-        """The first row and the height of each tile.
+    def _runs_of_tiles(self, count: Int) -> list[tuple[Int, Int, int]]:
+        """Where each run of rows starts and stops, and the height of its tiles.
 
         Two rows alone would wait for their sums, so 6 + 2 become 4 + 4; an odd count overhangs.
         """
-        f, rows = self.f, self.cut.rows
+        rows = self.cut.rows
         if isinstance(rows, int) and rows < TILE_ROWS:
-            yield 0, rows
-            return
+            return [(0, rows, rows)]
         if isinstance(rows, int) and rows % TILE_ROWS in (0, 5):
-            with f.loop(0, count, TILE_ROWS) as row:
-                yield row, TILE_ROWS
-            return
-        even = f.larger((count + 1) // 2 * 2, 4)
+            return [(0, count, TILE_ROWS)]
+        even = self.f.larger((count + 1) // 2 * 2, 4)
         end = even - 4 * (even * 2 % TILE_ROWS // 2)  # the last that leaves a multiple of 4
-        with f.loop(0, end, TILE_ROWS) as row:
-            yield row, TILE_ROWS
-        with f.loop(end, count, 4) as row:
-            yield row, 4
+        return [(0, end, TILE_ROWS), (end, count, 4)]
 
-    def _tile(self, site: Site, row: Int, height: int, ranges: Ranges, corner: Value) -> None:
+    def _tile(self, site: Site, row: Int, height: int, ranges: Ranges, scratch: Value) -> None:
         f, element = self.f, self.element
         rows = [self.starts.load("ptr", row + number) for number in range(height)]
         sums = Sums(f.constant(element, 0, self.lanes), height, len(self.panels.sources))
@@ -165,36 +164,26 @@ class _Tiles:
             position = dict(enumerate(loops.enter_context(f.loop(*bounds)) for bounds in ranges))
             across = offset_at(site, self.kernel.left.depth, position)
             sums.add([start.at(across, element) for start in rows], self.panels.vectors(position))
-        sums.store(corner, self.cut.block_columns, self._adds(ranges))
+        pitch = self.cut.block_columns
+        sums.store(scratch.at(row * pitch, element), pitch, self._adds(ranges))
 
-    def _shared_tile(
-        self, site: Site, row: Int, height: int, ranges: Ranges, corner: Value
+    def _shared_tiles(
+        self, site: Site, rows: tuple[Int, Int], height: int, ranges: Ranges, scratch: Value
     ) -> None:
         f, kernel, ((start, stop),) = self.f, self.kernel, ranges
-        (length,), step, count = kernel.depth, site.size(kernel.left.depth[0]), stop - start
-        is_unrolled = height == TILE_ROWS
+        (length,), step = kernel.depth, site.size(kernel.left.depth[0])
+        is_unrolled, static_step = height == TILE_ROWS, step if isinstance(step, int) else None
         is_even = is_unrolled and isinstance(length, int) and length % UNROLL == 0
-        static_step = step if isinstance(step, int) else None
-        name, source = shared_tile(
-            TileShape(
-                self.element, self.lanes, height, kernel.panel, static_step, is_unrolled, is_even
-            )
-        )
+        shape = self.element, self.lanes, height, kernel.panel, static_step, is_unrolled, is_even
+        name, source = shared_tiles(TileShape(*shape))
         self.frame.shared[name] = source
-        fetched = row // TILE_ROWS * blocks(count, POSITIONS_PER_FETCH)
-        piece, onward = self.panels.piece(self.upcoming, f.smaller(fetched, count - 1))
-        left = self.starts.at(row), start, step
-        right = self.panels.sources[0][0].at(start * kernel.panel, self.element), count
-        adds = self._adds(ranges)
-        target = corner, self.cut.block_columns, adds or f.constant("i1", False)
+        right = self.panels.sources[0][0].at(start * kernel.panel, self.element)
+        target = scratch, self.cut.block_columns, self._adds(ranges) or f.constant("i1", False)
+        fetch = self.upcoming, *self.panels.steps_to_fetch()
         f.call(
             "void",
             name,
-            *left,
-            *right,
-            *target,
-            piece,
-            (f.integer(fetched) < count).select(onward, 0),
+            *Operands(self.starts, *rows, right, start, stop - start, step, *target, *fetch),
         )
 
     def _adds(self, ranges: Ranges) -> Value | bool:

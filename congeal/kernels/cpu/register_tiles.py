@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from congeal.kernels.cpu.builder import BITS, Function, Int, Module, Value
+from congeal.kernels.cpu.builder import BITS, Function, Int, Module, Value, blocks
 from congeal.kernels.cpu.frame import shared_function
 from congeal.kernels.cpu.prefetching import LINE_BYTES, prefetch
 
 UNROLL = 4
-POSITIONS_PER_FETCH = 8  # of the depth; any fewer would ask for more than memory delivers
+_POSITIONS_PER_FETCH = 8  # of the depth; any fewer would ask for more than memory delivers
 
 
 class Sums:
@@ -52,30 +52,56 @@ class TileShape(NamedTuple):
     is_even: bool  # whether the count is a multiple of UNROLL
 
 
+class Operands(NamedTuple):
+    """The parameters of a shared function, which does a column of tiles for one stretch."""
+
+    starts: Any  # of each row of the left side
+    first_row: Any
+    stop_row: Any
+    right: Any
+    first: Any  # of the stretch, along the depth
+    count: Any
+    left_step: Any
+    scratch: Any
+    pitch: Any  # of the scratch
+    adds: Any  # whether the scratch has sums already
+    upcoming: Any  # the next stretch to be used, in pieces of the panel's width
+    near_step: Any  # from piece to piece
+    far_step: Any  # for each piece, from one run of as many as the panel is wide to the next
+
+
+_TYPES = Operands(
+    "ptr", "i64", "i64", "ptr", "i64", "i64", "i64", "ptr", "i64", "i1", "ptr", "i64", "i64"
+)
+
+
 @functools.cache
-def shared_tile(shape: TileShape) -> tuple[str, str]:
-    """The name and the IR of a function with the parameters that `_write` unpacks."""
-    params = "ptr", "i64", "i64", "ptr", "i64", "ptr", "i64", "i1", "ptr", "i64"
-    _write(f := Module().function("tile", "void", *params), shape)
+def shared_tiles(shape: TileShape) -> tuple[str, str]:
+    """The name and the IR of the function."""
+    f = Module().function("tile", "void", *_TYPES)
+    given = Operands(*f.params)
+    with f.loop(given.first_row, given.stop_row, shape.height, as_written=True) as row:
+        _tile(f, shape, given, row)
     return shared_function(f)
 
 
-def _write(f: Function, shape: TileShape) -> None:
-    starts, first, left_step, right, count, corner, pitch, adds, upcoming, fetch_step = f.params
-    element, lanes, width = shape.element, shape.lanes, shape.width
-    step: Int = left_step if shape.left_step is None else shape.left_step
-    rows = [starts.load("ptr", n).at(first * step, element) for n in range(shape.height)]
+def _tile(f: Function, shape: TileShape, given: Operands, row: Value) -> None:
+    element, lanes, width, count = shape.element, shape.lanes, shape.width, given.count
+    step = given.left_step if shape.left_step is None else shape.left_step
+    starts = (given.starts.at(row).load("ptr", n) for n in range(shape.height))
+    rows = [start.at(given.first * step, element) for start in starts]
     sums = Sums(f.constant(element, 0, lanes), shape.height, width // lanes)
 
     def multiply(position: Value, further: int) -> None:
-        down, across = right.at(position * width, element), position * step
+        down, across = given.right.at(position * width, element), position * step
         vectors = [down.load(element, further * width + n, lanes) for n in range(0, width, lanes)]
-        sums.add([row.at(across, element).at(further * step, element) for row in rows], vectors)
+        sums.add([start.at(across, element).at(further * step, element) for start in rows], vectors)
 
     end: Int = (count if shape.is_even else count & -UNROLL) if shape.is_unrolled else 0
     if shape.is_unrolled:
+        upcoming, onward = _share_to_fetch(shape, given, row // shape.height)
         with f.loop(0, end, UNROLL, as_written=True) as position:
-            piece = upcoming.at(position // POSITIONS_PER_FETCH * fetch_step, element)
+            piece = upcoming.at(position // _POSITIONS_PER_FETCH * onward, element)
             for byte in range(0, width * BITS[element] // 8, LINE_BYTES):
                 prefetch(piece.at(byte, "i8"))
             for further in range(UNROLL):
@@ -83,4 +109,15 @@ def _write(f: Function, shape: TileShape) -> None:
     if end is not count:
         with f.loop(end, count, as_written=True) as position:
             multiply(position, 0)
-    sums.store(corner, pitch, adds)
+    sums.store(given.scratch.at(row * given.pitch, element), given.pitch, given.adds)
+
+
+def _share_to_fetch(shape: TileShape, given: Operands, tile: Value) -> tuple[Value, Value]:
+    """A tile's first piece of the upcoming stretch, and the step on; 0 once all is fetched."""
+    fetched = tile * blocks(given.count, _POSITIONS_PER_FETCH)
+    number = tile.f.smaller(fetched, given.count - 1)
+    near = number % shape.width
+    skip = near * given.near_step + (number - near) * given.far_step
+    return given.upcoming.at(skip, shape.element), (fetched < given.count).select(
+        given.near_step, 0
+    )
