@@ -229,6 +229,8 @@ class Function:
         self.module, self.name, self.result, self.internal = module, name, result, internal
         self.params = [Value(self, element, 1, f"%p{i}") for i, element in enumerate(params)]
         self.prologue: list[str] = []
+        # LLVM is slow to search a loop for better addresses, and gains only on intricate ones.
+        self.hides_counters = False
         self._lines: list[str] = []
         self._count = 0
         self._has_ended = False
@@ -369,11 +371,8 @@ class Function:
         self.place(after)
 
     @contextmanager
-    def loop(self, start: Int, stop: Int, step: Int = 1, as_written: bool = False) -> Iterator[Any]:
-        """Count upwards; a loop that is known to make one pass yields a Python int.
-
-        LLVM is slow to find the best addresses in a long loop; `as_written` keeps it from trying.
-        """
+    def loop(self, start: Int, stop: Int, step: Int = 1) -> Iterator[Any]:
+        """Count upwards; a loop that is known to make one pass yields a Python int."""
         if all(isinstance(n, int) for n in (start, stop, step)) and start < stop <= start + step:
             yield start
             return
@@ -381,5 +380,7 @@ class Function:
         with self.when(start < stop), self.repeat() as after:
             current = counter.value
             yield current
-            counter.value = following = (current + step).opaque() if as_written else current + step
+            counter.value = following = (
+                (current + step).opaque() if self.hides_counters else current + step
+            )
             self.leave_unless(following < stop, after)

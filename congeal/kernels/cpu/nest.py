@@ -116,6 +116,7 @@ class _Nest:
         per_cycle = 2 * min(self.lanes, self.frame.machine.lanes(float32))
         work = product(kernel.shape) * self.jam * self.schedule.cost
         with self.frame.body(grid, work, per_cycle) as top:
+            top.f.hides_counters = self.schedule.is_inner
             top.hoist(kernel.exprs)
             self.traffic.begin(top)
             for version in _with_and_without_nan(top, kernel):

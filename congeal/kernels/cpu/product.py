@@ -62,6 +62,7 @@ class _Tiles:
         work = product([*batch_sizes, cut.rows + 3, self.columns, *kernel.depth])
         with self.frame.body(grid, work, per_cycle=2 * self.lanes) as top:
             f = self.f = top.f
+            f.hides_counters = self.fetches
             top.hoist(kernel.exprs)
             self.scratch = f.stack(self.element, cut.block_rows * cut.block_columns)
             self.starts, height = f.stack("ptr", cut.block_rows + 3), cut.height(top)

@@ -79,8 +79,8 @@ _TYPES = Operands(
 def shared_tiles(shape: TileShape) -> tuple[str, str]:
     """The name and the IR of the function."""
     f = Module().function("tile", "void", *_TYPES)
-    given = Operands(*f.params)
-    with f.loop(given.first_row, given.stop_row, shape.height, as_written=True) as row:
+    given, f.hides_counters = Operands(*f.params), True
+    with f.loop(given.first_row, given.stop_row, shape.height) as row:
         _tile(f, shape, given, row)
     return shared_function(f)
 
@@ -100,14 +100,14 @@ def _tile(f: Function, shape: TileShape, given: Operands, row: Value) -> None:
     end: Int = (count if shape.is_even else count & -UNROLL) if shape.is_unrolled else 0
     if shape.is_unrolled:
         upcoming, onward = _share_to_fetch(shape, given, row // shape.height)
-        with f.loop(0, end, UNROLL, as_written=True) as position:
+        with f.loop(0, end, UNROLL) as position:
             piece = upcoming.at(position // _POSITIONS_PER_FETCH * onward, element)
             for byte in range(0, width * BITS[element] // 8, LINE_BYTES):
                 prefetch(piece.at(byte, "i8"))
             for further in range(UNROLL):
                 multiply(position, further)
     if end is not count:
-        with f.loop(end, count, as_written=True) as position:
+        with f.loop(end, count) as position:
             multiply(position, 0)
     sums.store(given.scratch.at(row * given.pitch, element), given.pitch, given.adds)
 
