@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from congeal.kernels import expressions as ex
 from congeal.kernels.expressions import Buffer, Expr, Operand
-from congeal.kernels.layouts import NotStrided, memory_order, regroup
+from congeal.kernels.layouts import NotStrided, is_below, memory_order, regroup
 from congeal.kernels.loops import Loops, Nest, Product
 from congeal.kernels.plan import (
     Assign,
@@ -31,6 +31,7 @@ _REACH = 48  # how many steps back a partner may be; it keeps the pass linear
 _MAX_PARTS = 200  # of a merged kernel, beyond which registers and compile time suffer
 _MAX_BUFFERS = 24
 _MANY_LOADS = 8
+_LONG_ROW = 16
 
 
 def fuse(plan: Plan) -> None:
@@ -141,13 +142,17 @@ def _is_tied_to_columns(kernel: Nest) -> bool:
     """Whether it reads so much along its last axis that a transpose is best done apart."""
     if isinstance(kernel, Product):
         return True
-    is_large_map = not _inner(kernel) and sum(x.op == "load" for x in kernel.parts) > _MANY_LOADS
-    return is_large_map and bool(kernel.outer) and _runs_along_columns(kernel)
+    loads = [part for part in kernel.parts if part.op == "load"]
+    if inner := _inner(kernel):
+        rank = len(kernel.outer + inner)
+        is_along = all(ex.strides_of(load.args[0], rank)[-1] in (0, 1) for load in loads)
+        return is_along and not is_below(inner[-1], _LONG_ROW) and _runs_along_columns(kernel)
+    return len(loads) > _MANY_LOADS and bool(kernel.outer) and _runs_along_columns(kernel)
 
 
-def _runs_along_columns(epilogue: Nest) -> bool:
-    rank = len(epilogue.outer)
-    return all(ex.strides_of(store.at, rank)[-1] in (0, 1) for store in epilogue.stores)
+def _runs_along_columns(kernel: Nest) -> bool:
+    rank = len(kernel.outer + _inner(kernel))
+    return all(ex.strides_of(store.at, rank)[-1] in (0, 1) for store in kernel.stores)
 
 
 def _alignments(early: Nest, late: Loops) -> Iterator[tuple[Nest, Loops]]:

@@ -29,6 +29,11 @@ def estimate(size: Size) -> int:
     return abs(substitute(size, lambda s: 1 if isinstance(s, BroadcastStep) else 256)) or 256
 
 
+def is_broadcast_step(stride: Size) -> bool:
+    """Whether a stride is one that is 1 as a rule, and else 0."""
+    return isinstance(getattr(stride, "symbol", None), BroadcastStep)
+
+
 def is_below(size: Size, limit: int) -> bool:
     """Whether a size is static and less than `limit`."""
     return isinstance(size, int) and size < limit

@@ -6,6 +6,7 @@ from congeal.kernels import expressions as ex
 from congeal.kernels.cpu.builder import Value
 from congeal.kernels.cpu.site import Site
 from congeal.kernels.expressions import Buffer, Expr
+from congeal.kernels.layouts import is_broadcast_step
 from congeal.kernels.loops import Nest
 
 LINE_BYTES = 64
@@ -23,10 +24,11 @@ def streams(kernel: Nest, rank: int) -> list[Stream]:
     loads = (part for part in kernel.parts if part.op == "load")
     found = [(x.attr, x.args[0]) for x in loads if x.args[1:] == (ex.NO_SHIFT, ex.TRUE)]
     found += [(s.buffer, s.at) for s in kernel.stores if s.shift is ex.NO_SHIFT]
+    steps = {(buffer, at): ex.strides_of(at, rank)[-1] for buffer, at in found}
     return [
         (buffer, at)
-        for buffer, at in dict.fromkeys(found)
-        if ex.strides_of(at, rank)[-1] == 1 and (rank == 1 or at.axes != 1 << rank - 1)
+        for (buffer, at), step in steps.items()
+        if (step == 1 or is_broadcast_step(step)) and (rank == 1 or at.axes != 1 << rank - 1)
     ]
 
 

@@ -9,7 +9,7 @@ from congeal.kernels.cpu.arithmetic import instruction_count
 from congeal.kernels.cpu.builder import blocks
 from congeal.kernels.cpu.machine import Machine
 from congeal.kernels.expressions import Expr
-from congeal.kernels.layouts import BroadcastStep, estimate, is_below
+from congeal.kernels.layouts import estimate, is_below, is_broadcast_step
 from congeal.kernels.loops import Loops
 from congeal.runtime.dtypes import float32
 from congeal.runtime.sizes import Size, Sizes, product
@@ -27,7 +27,7 @@ def cost_of(exprs: Sequence[Expr], known: Container[Expr] = ()) -> int:
 
 
 def _is_scattered(stride: Size) -> bool:
-    return stride not in (0, 1) and not isinstance(getattr(stride, "symbol", None), BroadcastStep)
+    return stride not in (0, 1) and not is_broadcast_step(stride)
 
 
 class Schedule:

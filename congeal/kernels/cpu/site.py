@@ -12,6 +12,7 @@ from congeal.kernels.cpu import approximations, formats, tables
 from congeal.kernels.cpu.arithmetic import compute, extreme
 from congeal.kernels.cpu.builder import BITS, Function, Int, Value
 from congeal.kernels.expressions import Buffer, Expr
+from congeal.kernels.layouts import is_broadcast_step
 from congeal.kernels.loops import Store
 from congeal.runtime.dtypes import float32, float64
 from congeal.runtime.sizes import Size, terms_of
@@ -144,7 +145,10 @@ class Site:
             return formats.from_memory(self._fetch(element, address, step, mask), buffer.dtype)
         raw = f.cell(f.constant(element, 0, self.lanes))
         for is_adjacent in f.either(step.eq(1)):
-            raw.value = self._fetch(element, address, 1 if is_adjacent else step, mask)
+            if not is_adjacent and allowed is None and is_broadcast_step(at.attr[1][self.axis]):
+                raw.value = address.load(element)
+            else:
+                raw.value = self._fetch(element, address, 1 if is_adjacent else step, mask)
         return formats.from_memory(raw.value, buffer.dtype)
 
     def _fetch(self, element: str, address: Value, step: Int, mask: Value | None) -> Value:
