@@ -17,7 +17,8 @@ _MAX_BLOCK_ROWS, _MAX_BLOCK_COLUMNS = 192, 256
 _SCRATCH_BYTES = 96 << 10
 _FEWEST_UNITS = 4  # the rows are cut finer to make this many
 _ENOUGH_UNITS = 8  # blocks grow wider only while this many are left for the threads
-_MIN_STRETCH = 128
+_MIN_STRETCH, _LONG_STRETCH = 128, 512
+_LONE_ROW_BYTES = 256  # at each position; wider, it splits into streams that the caches serve worse
 _PAGE_BYTES = 4096
 _FEW_COLUMNS = 128  # what a dynamic number of columns is taken for
 
@@ -44,10 +45,13 @@ class Blocking:
         self.rows = product(kernel.outer[axis] for axis in self.row_axes)
         fitting = machine.level1_bytes // 2 // (kernel.panel * dtype.itemsize)
         self.stretch = max(fitting // SIDE * SIDE, _MIN_STRETCH)
+        if is_below(self.rows, TILE_ROWS) and kernel.across is None:  # no other tile reuses it
+            self.stretch = max(self.stretch, _LONG_STRETCH)
         self._batches = _least(product(kernel.outer[axis] for axis in self.batch_axes))
 
         # Few rows take more columns, so that enough sums are in flight to hide their latency.
-        panels = 8 * self.lanes // kernel.panel if self.rows == 1 else 1 + is_below(self.rows, 4)
+        in_flight = min(8 * self.lanes, _LONE_ROW_BYTES // dtype.itemsize)
+        panels = in_flight // kernel.panel if self.rows == 1 else 1 + is_below(self.rows, 4)
         panels = min(panels, blocks(estimate(kernel.outer[-1]), kernel.panel))
         self.tile_columns = kernel.panel * (max(panels, 1) if kernel.across is None else 1)
 
