@@ -33,6 +33,8 @@ from congeal.runtime.sizes import product
 
 _UNIT = 2048  # elements of a map in one unit of work
 _TILED_UNIT = 64  # the same along each side, where it transposes
+_WHOLE_SIDE = 192  # a side of the source that is no longer is read from end to end
+_SHORT_ROW = _UNIT // 8
 _SUM_STEPS = 64  # a float sum moves to a float64 total after this many, which keeps it accurate
 _MAX_KEPT_LENGTH = 4096  # of a row whose values are kept on the stack from pass to pass
 _MAX_KEPT_VALUES = 4
@@ -102,13 +104,24 @@ class _Nest:
         self.kept: dict[Expr, Value] = {}  # where the stack holds a value for the whole row
         self.stored: dict[Expr, Expr] = {}  # the load of each that an earlier pass has written
 
+    def _spans(self) -> dict[int, int]:
+        """The outer axes of which a unit takes more than one position, and how many."""
+        outer, axis, cross = self.kernel.outer, self.axis, self.schedule.cross
+        if axis is None or self.schedule.is_inner:
+            return {}
+        if cross is not None:
+            is_short = is_below(outer[cross], _WHOLE_SIDE + 1)
+            return {axis: _TILED_UNIT, cross: _WHOLE_SIDE if is_short else _TILED_UNIT}
+        if self.kernel.inner:
+            return {axis: self.lanes}
+        spans = {axis: PIECE if self.cuts else _UNIT}
+        # Finding a unit's place takes divisions, so short rows go several at a time.
+        if axis and axis == len(outer) - 1 and is_below(outer[axis], _SHORT_ROW + 1):
+            spans[axis - 1] = _UNIT // estimate(outer[axis])
+        return spans
+
     def write(self) -> None:
-        kernel, axis, cross = self.kernel, self.axis, self.schedule.cross
-        spans: dict[int, int] = {}  # the outer axes of which a unit takes more than one position
-        if axis is not None and cross is not None:
-            spans = {axis: _TILED_UNIT, cross: _TILED_UNIT}
-        elif axis is not None and not self.schedule.is_inner:
-            spans = {axis: self.lanes if kernel.inner else PIECE if self.cuts else _UNIT}
+        kernel, spans = self.kernel, self._spans()
 
         def grid(site: Site) -> list[Int]:
             return [blocks(site.size(n), spans.get(a, 1)) for a, n in enumerate(kernel.outer)]
@@ -132,8 +145,20 @@ class _Nest:
             for a, span in spans.items():
                 start = 0 if is_below(kernel.outer[a], span + 1) else place[a] * span
                 bounds[a] = start, site.f.smaller(start + span, site.size(kernel.outer[a]))
-            for row in self._rows(site, bounds):
-                self._row(row)
+            for line in self._lines(site, bounds):
+                for row in self._rows(line, bounds):
+                    self._row(row)
+
+    def _lines(self, site: Site, bounds: dict[int, tuple[Int, Int]]) -> Iterator[Site]:
+        """Loop over the axis of a unit that has no part in its vectors, if there is one."""
+        if not (others := bounds.keys() - {self.axis, self.schedule.cross}):
+            yield site
+            return
+        (axis,) = others
+        with site.f.loop(*bounds[axis]) as position:
+            line = site.at({axis: position})
+            line.hoist(self.kernel.exprs)
+            yield line
 
     def _rows(self, site: Site, bounds: dict[int, tuple[Int, Int]]) -> Iterator[Site]:
         """Loop over the rows of one unit."""
@@ -156,7 +181,9 @@ class _Nest:
                 )
                 for vector in site.vectors(axis, *bounds[axis], lanes, outer[axis]):
                     loads = self.schedule.crossing
-                    yield from across_tile(vector, bounds[axis][1], cross, start, count, loads)
+                    for row in across_tile(vector, bounds[axis][1], cross, start, count, loads):
+                        self.traffic.fetch_next_tile(row)
+                        yield row
 
     def _row(self, site: Site) -> None:
         """A row of dynamic length that repeats slow work has a short and a long version."""
