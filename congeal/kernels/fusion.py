@@ -107,11 +107,11 @@ def _split_around(
 
 
 def _merged(early: Nest, late: Loops) -> Nest | None:
-    if not late.writes.isdisjoint(early.signature[1]):
+    if not late.writes.isdisjoint(early.operands):
         return None
     if len(early.parts) + len(late.parts) > _MAX_PARTS:
         return None
-    is_sibling = early.writes.isdisjoint(late.signature[1])
+    is_sibling = early.writes.isdisjoint(late.operands)
     if is_sibling and (isinstance(early, Product) or bool(_inner(early)) != bool(late.inner)):
         return None
     for first, second in _alignments(early, late):

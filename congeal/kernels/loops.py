@@ -41,6 +41,11 @@ class Kernel:
         """A key that kernels with the same code share, and the operands that this one takes."""
         return signature_of(self)
 
+    @cached_property
+    def operands(self) -> list[Operand]:
+        """Those of the signature, in any order."""
+        return self.signature[1]
+
     @property
     def writes(self) -> set[Buffer]:
         raise NotImplementedError
@@ -84,6 +89,19 @@ class Loops(Nest):
     @property
     def shape(self) -> Sizes:
         return self.outer + self.inner
+
+    @cached_property
+    def operands(self) -> list[Operand]:
+        """Fusion asks this of many kernels whose signatures are never needed."""
+        found: list[Any] = [store.buffer for store in self.stores]
+        sizes = [*self.shape]
+        for part in self.parts:
+            if part.op in ("load", "variable"):
+                found.append(part.attr)
+            elif part.op == "index":
+                sizes += (part.attr[0], *part.attr[1])
+        dynamic = tuple([size for size in sizes if type(size) is not int])
+        return list(dict.fromkeys(found + (signature_of(dynamic)[1] if dynamic else [])))
 
     def mapped(self, outer: Sizes, inner: Sizes, change: IndexMap) -> Loops:
         """The same work over other axes."""

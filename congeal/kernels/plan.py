@@ -58,7 +58,8 @@ class Launch(Step):
     @cached_property
     def operands(self) -> list[Operand]:
         """With the sizes of what it writes, since that may be allocated just before."""
-        return self.kernel.signature[1] + operands_in(*(b.size for b in self.kernel.writes))
+        sizes = [buffer.size for buffer in self.kernel.writes if type(buffer.size) is not int]
+        return self.kernel.operands + (operands_in(*sizes) if sizes else [])
 
 
 @dataclass(eq=False)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import operator
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from queue import PriorityQueue
 from typing import TypeVar
 
 MAX_THREADS = 256
@@ -60,31 +62,49 @@ def set_num_threads(count: int) -> None:
 
 
 def map_on_threads(
-    function: Callable[[_Item], _Result], seconds: Mapping[_Item, float]
+    function: Callable[[_Item], _Result],
+    seconds: Mapping[_Item, float] | Iterable[tuple[_Item, float]],
 ) -> dict[_Item, _Result]:
     """Apply a function that releases the GIL to each item, given a guess at how long each takes.
 
+    Helpers begin on the first items while an iterator is still making the others.
     A call that raises is repeated on this thread, so the error is that of the first such item.
     """
-    waiting, results = sorted(seconds, key=seconds.__getitem__), {}
-    worthwhile = int(sum(seconds.values()) / _SECONDS_PER_HELPER)
-    count = min(get_num_threads() - 1, len(waiting) - 1, worthwhile, _MOST_HELPERS)
+    items: list[_Item] = []
+    results: dict[_Item, _Result] = {}
+    waiting: PriorityQueue[tuple[float, int]] = PriorityQueue()  # the longest goes first
+    helpers: list[threading.Thread] = []
 
     def work() -> None:
-        with suppress(Exception):  # such as that nothing is waiting
-            while True:
-                item = waiting.pop()
-                results[item] = function(item)
+        with suppress(Exception):
+            while (number := waiting.get()[1]) >= 0:
+                results[items[number]] = function(items[number])
 
-    helpers = []
+    def stop(priority: float) -> None:
+        for _ in range(len(helpers) + 1):
+            waiting.put((priority, -1))
+
+    total, most = 0.0, min(get_num_threads() - 1, _MOST_HELPERS)
     try:
-        with suppress(RuntimeError):  # no thread can be started
-            for _ in range(count):
-                (helper := threading.Thread(target=work, name="congeal")).start()
-                helpers.append(helper)
+        for item, time in _longest_first(seconds) if isinstance(seconds, Mapping) else seconds:
+            items.append(item)
+            waiting.put((-time, len(items) - 1))
+            total += time
+            if len(helpers) < min(most, int(total / _SECONDS_PER_HELPER)):
+                with suppress(RuntimeError):  # no thread can be started
+                    (helper := threading.Thread(target=work, name="congeal")).start()
+                    helpers.append(helper)
+        stop(math.inf)
         work()
+    except BaseException:
+        stop(-math.inf)
+        raise
     finally:
-        waiting.clear()
         for helper in helpers:
             helper.join()
-    return {item: results[item] if item in results else function(item) for item in seconds}
+    order = seconds if isinstance(seconds, Mapping) else items
+    return {item: results[item] if item in results else function(item) for item in order}
+
+
+def _longest_first(seconds: Mapping[_Item, float]) -> list[tuple[_Item, float]]:
+    return sorted(seconds.items(), key=lambda pair: -pair[1])

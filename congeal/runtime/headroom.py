@@ -11,6 +11,7 @@ from contextlib import ContextDecorator
 from typing import Any
 
 _LEAST_FRAMES = 6000
+_SHORT_TURN = 1e-4  # seconds
 
 
 class _Relaxed(ContextDecorator):
@@ -51,6 +52,12 @@ def _pause_collector() -> bool:
     return was_enabled
 
 
+def _shorten_turns() -> float:
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(min(interval, _SHORT_TURN))
+    return interval
+
+
 # A call of converted code, or a nested region, takes several frames; the user must lose no depth.
 room_for_frames = _Relaxed(_raise_recursion_limit, sys.setrecursionlimit)
 
@@ -58,3 +65,6 @@ room_for_frames = _Relaxed(_raise_recursion_limit, sys.setrecursionlimit)
 without_collections = _Relaxed(
     _pause_collector, lambda was_enabled: gc.enable() if was_enabled else None
 )
+
+# A thread that drives LLVM needs the GIL often and briefly, while another keeps Python busy.
+short_turns = _Relaxed(_shorten_turns, sys.setswitchinterval)

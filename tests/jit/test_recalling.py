@@ -1,5 +1,8 @@
 """A loaded model whose compiled program is in the disk cache is not planned again."""
 
+import platform
+import sys
+
 import numpy as np
 import pytest
 
@@ -91,14 +94,18 @@ def test_a_new_process_recalls_it_unless_a_part_is_missing(tmp_path):
 import sys, numpy, congeal as cg
 with cg.no_grad():
     numpy.save("out", cg.jit.load("model")(cg.to_tensor([3, 0, 9])).numpy())
-print("congeal.kernels.cpu.program" in sys.modules)
+print("congeal.kernels.cpu.program" in sys.modules, "llvmlite.binding" in sys.modules)
 """
 
     def compiles():
         done = run_script(tmp_path, script, CONGEAL_CACHE_DIR=str(tmp_path))
         assert done.stderr == ""
         np.testing.assert_allclose(np.load(tmp_path / "out.npy"), model(IDS).numpy(), atol=1e-7)
-        return done.stdout == "True\n"
+        has_planned, has_llvm = (word == "True" for word in done.stdout.split())
+        assert has_llvm == (
+            has_planned or (sys.platform, platform.machine()) != ("linux", "x86_64")
+        )
+        return has_planned
 
     assert [compiles(), compiles()] == [True, False]
     for file in (tmp_path / "code").iterdir():

@@ -245,6 +245,21 @@ def test_a_new_process_uses_the_cache_survives_fork_and_frees_after_failures(tmp
     assert run_script(body, **environment) == "2"
 
 
+@pytest.mark.parametrize("refused", ["True", "next(turns) % 2"])
+def test_llvm_links_what_our_loader_refuses(refused):
+    body = f"""
+        import itertools
+        from congeal.kernels.cpu import elf
+        load, turns = elf.load, itertools.count()
+        elf.load = lambda code, known: load(b"" if {refused} else code, known)
+        check(layer_program(), layer_inputs(), scale=1)
+        x = sample("float32", 50)
+        check(trace(prims.atan2, x, x), (x, x[::-1].copy()))  # it calls the C library
+        print(codegen._linker.cache_info().currsize)
+    """
+    assert run_script(body) == "1"
+
+
 def test_the_cache_is_bounded_and_distrusts_an_open_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("CONGEAL_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(cache, "MAX_BYTES", 5000)

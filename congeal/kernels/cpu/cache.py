@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -49,7 +48,8 @@ def write(key: str, code: bytes) -> None:
     """Store code atomically, and drop what was used longest ago if the folder is too large."""
     if folder := usable_folder():
         with suppress(OSError):
-            descriptor, temporary = tempfile.mkstemp(dir=folder)
+            temporary = folder / f"partial-{os.urandom(8).hex()}"
+            descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
             try:
                 with open(descriptor, "wb") as file:
                     file.write(_digest(key, code) + code)

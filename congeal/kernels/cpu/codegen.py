@@ -6,7 +6,7 @@ import ctypes
 import functools
 import mmap
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from llvmlite.binding import ffi
 from congeal.kernels.cpu.builder import Source
 from congeal.kernels.cpu.machine import Machine
 from congeal.kernels.threads import map_on_threads
+from congeal.runtime.headroom import short_turns
 
 _SECONDS_PER_CHARACTER = 5e-8  # of IR, at no effort
 _idle_targets: dict[tuple[Machine, int], list[Any]] = defaultdict(list)
@@ -72,11 +73,14 @@ def object_code(source: Source, machine: Machine) -> bytes:
     return code
 
 
-def object_codes(sources: Sequence[Source], machine: Machine) -> dict[Source, bytes]:
-    """Compile on all the threads that the process may use."""
+@short_turns
+def object_codes(
+    sources: Iterable[Source], machine: Machine, keep: Callable[[Source, bytes], None]
+) -> None:
+    """Compile on all the threads that the process may use, while more sources are being made."""
     _target(machine.triple)  # registering LLVM's targets must not overlap with using them
-    seconds = {x: len(x.text) * (1 + 8 * x.effort) * _SECONDS_PER_CHARACTER for x in sources}
-    return map_on_threads(lambda source: object_code(source, machine), seconds)
+    seconds = ((x, len(x.text) * (1 + 8 * x.effort) * _SECONDS_PER_CHARACTER) for x in sources)
+    map_on_threads(lambda source: keep(source, object_code(source, machine)), seconds)
 
 
 @functools.cache

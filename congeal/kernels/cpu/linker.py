@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -49,13 +50,22 @@ def is_at_hand(key: str) -> bool:
 
 def get_ready(sources: Iterable[Source], machine: Machine) -> None:
     """Read or compile the code of modules that will be linked, all in one go."""
-    missing = {x: key for x in sources if not is_at_hand(key := key_of(x, machine))}
-    if missing:
+    keys: dict[Source, str] = {}
+
+    def is_missing(source: Source) -> bool:
+        return source not in keys and not is_at_hand(
+            keys.setdefault(source, key_of(source, machine))
+        )
+
+    def keep(source: Source, code: bytes) -> None:
+        _ready[keys[source]] = code
+        cache.write(keys[source], code)
+
+    missing = filter(is_missing, sources)
+    if first := next(missing, None):
         from congeal.kernels.cpu.codegen import object_codes
 
-        for source, code in object_codes(list(missing), machine).items():
-            _ready[missing[source]] = code
-            cache.write(missing[source], code)
+        object_codes(itertools.chain([first], missing), machine, keep)
 
 
 def link(key: str, exports: Sequence[str]) -> list[int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -84,7 +84,7 @@ def source_for_cpu(program: Program) -> str:
 def compile_for_cpu(program: Program, machine: Machine | None = None) -> Builtins:
     """The builtin functions `run` and `run_in_place` of `program`."""
     diversions = [partial(run_timed, program, entry) for entry in range(2)]
-    return compile_plan(plan_for_cpu(program, machine), machine, diversions)
+    return Compiled(partial(plan_for_cpu, program, machine), machine).builtins(diversions)
 
 
 def plan_for_cpu(program: Program, machine: Machine | None = None) -> Plan:
@@ -93,24 +93,54 @@ def plan_for_cpu(program: Program, machine: Machine | None = None) -> Plan:
         return lower_program(program, machine or current_machine())
 
 
-def compile_plan(
-    plan: Plan, machine: Machine | None = None, diversions: Sequence[Callable[..., Any]] = ()
-) -> Builtins:
-    """The two builtins. During a profile they call their `diversions`, if they have any."""
-    image, events = image_of(plan, machine or current_machine())
-    return builtins_of(image, ProgramHost(plan.inputs, events), diversions)
+class Compiled:
+    """A plan whose code is ready to link. LLVM starts on the shared code while the plan is made.
 
+    Attributes:
+        events: the steps at which the code may call Python.
+    """
 
-def image_of(plan: Plan, machine: Machine) -> tuple[Image, list[Step]]:
-    """Generate the code of a plan. With it come the steps at which it may call Python."""
-    with compile_lock:
+    plan: Plan
+    events: list[Step]
+    image: Image
+
+    def __init__(self, make_plan: Callable[[], Plan], machine: Machine | None = None) -> None:
+        with compile_lock:
+            self._machine = machine or current_machine()
+            self._kernels: dict[tuple[Machine, Any], _Code] = {}
+            linker.get_ready(self._sources(make_plan), self._machine)
+            _kernels.update(self._kernels)
+
+    def builtins(self, diversions: Sequence[Callable[..., Any]] = ()) -> Builtins:
+        """During a profile they call their `diversions`, if they have any."""
+        return builtins_of(self.image, ProgramHost(self.plan.inputs, self.events), diversions)
+
+    def _sources(self, make_plan: Callable[[], Plan]) -> Iterator[Source]:
+        machine = self._machine
+        if machine == current_machine():  # the shared code is for this very CPU
+            yield support_source(machine)
+        self.plan = plan = make_plan()
         driver = Driver(plan, machine)
-        main, kernels = _generate(driver, machine, effort=int(plan.repeats))
+        for signature, (_, kernel) in driver.kernels.items():
+            if (code := _kernels.get((machine, signature))) is None:
+                frame = render_kernel(kernel, machine)
+                sources = [Source(x, 2) for x in (str(frame.module), *frame.shared.values())]
+                key, *shared = (linker.key_of(source, machine) for source in sources)
+                code = _Code(key, dict(zip(frame.shared, shared, strict=True)))
+                yield from sources
+            self._kernels[machine, signature] = code
+        text = str(driver.module)
+        yield (main := Source(text, int(plan.repeats and len(text) < _LONGEST_OPTIMISED)))
+        self.events = driver.events
+        self.image = _image(plan, linker.key_of(main, machine), [*self._kernels.values()])
+
+
+def _image(plan: Plan, main: str, kernels: list[_Code]) -> Image:
     outputs = [
         (buffer.dtype.name, len(shape), plan.overwrites.get(number, -1))
         for number, (buffer, shape) in enumerate(plan.outputs)
     ]
-    image = Image(
+    return Image(
         main,
         [kernel.key for kernel in kernels],
         {name: key for kernel in kernels for name, key in kernel.shared.items()},
@@ -120,25 +150,6 @@ def image_of(plan: Plan, machine: Machine) -> tuple[Image, list[Step]]:
         len(plan.derived),
         keeps_lock=not plan.repeats and _is_tiny(plan),
     )
-    return image, driver.events
-
-
-def _generate(driver: Driver, machine: Machine, effort: int) -> tuple[str, list[_Code]]:
-    """Make the plan's module and its kernels ready to link."""
-    text = str(driver.module)
-    sources = [main := Source(text, effort if len(text) < _LONGEST_OPTIMISED else 0)]
-    # The code that all programs share is for this very CPU, whatever the kernels are for.
-    sources += [support_source(machine)] if machine == current_machine() else []
-    new = {}
-    for signature, (_, kernel) in driver.kernels.items():
-        if (machine, signature) not in _kernels:
-            frame = render_kernel(kernel, machine)
-            sources += (own := [Source(x, 2) for x in (str(frame.module), *frame.shared.values())])
-            key, *shared = (linker.key_of(source, machine) for source in own)
-            new[machine, signature] = _Code(key, dict(zip(frame.shared, shared, strict=True)))
-    linker.get_ready(sources, machine)
-    _kernels.update(new)
-    return linker.key_of(main, machine), [_kernels[machine, x] for x in driver.kernels]
 
 
 def _is_tiny(plan: Plan) -> bool:

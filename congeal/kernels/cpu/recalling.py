@@ -65,7 +65,7 @@ def _can_be_repeated(event: Step) -> bool:
     return event.unless is not None if isinstance(event, Host) else not isinstance(event, Call)
 
 
-class _Compilation:
+class _Stages:
     """The stages of compiling a program, each made when it is first needed."""
 
     def __init__(self, program: Program) -> None:
@@ -117,20 +117,20 @@ def _write(key: str, image: Image, packings: Packings) -> None:
 
 def recall_or_compile(program: Program, identity: str) -> tuple[Builtins, Packings]:
     """For a program that changes no input. The builtins take some inputs packed as is said."""
-    compilation, events = _Compilation(program), None
+    stages, events = _Stages(program), None
     with compile_lock:
         if found := _read(key := _key(program, identity)):
             image, packings = found
         else:
             from congeal.kernels.cpu.codegen import unmap_compiler
-            from congeal.kernels.cpu.program import image_of, plan_for_cpu
+            from congeal.kernels.cpu.program import Compiled, plan_for_cpu
 
-            plan = plan_for_cpu(compilation.optimized())
-            (image, events), packings = image_of(plan, current_machine()), plan.packings
+            compiled = Compiled(lambda: plan_for_cpu(stages.optimized()))
+            image, events, packings = compiled.image, compiled.events, compiled.plan.packings
             if key and all(map(_can_be_repeated, events)):
                 _write(key, image, packings)
             if packings:  # packing needs room, and a server has little left to compile
                 unmap_compiler()
-    host = ProgramHost([value.type for value in program.inputs], events, compilation.rerun)
-    diversions = [partial(compilation.run_timed, entry) for entry in range(2)]
+    host = ProgramHost([value.type for value in program.inputs], events, stages.rerun)
+    diversions = [partial(stages.run_timed, entry) for entry in range(2)]
     return builtins_of(image, host, diversions), packings

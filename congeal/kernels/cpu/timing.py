@@ -15,7 +15,7 @@ import numpy as np
 
 from congeal.kernels import expressions as ex
 from congeal.kernels.cpu.frame import KernelFrame
-from congeal.kernels.cpu.program import RENDERERS, compile_plan, plan_for_cpu
+from congeal.kernels.cpu.program import RENDERERS, Compiled, plan_for_cpu
 from congeal.kernels.expressions import Buffer, Expr, Variable
 from congeal.kernels.loops import Kernel
 from congeal.kernels.plan import Assign, Launch, Plan, Step, every_block
@@ -104,7 +104,7 @@ class TimedProgram:
         self._first_event = len(Log) + 2 * len(self.kernels)
         self._length = self._first_event + 3 * MAX_EVENTS
         _add_stamps(plan, self._length)
-        self._entries = compile_plan(plan)
+        self._entries = Compiled(lambda: plan).builtins()
         self._spare_logs: list[np.ndarray] = []
 
     def run(

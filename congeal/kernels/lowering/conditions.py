@@ -60,6 +60,8 @@ def fits_int64(size: Size) -> Condition:
 
 def is_shape(shape: Sizes) -> Condition:
     """Whether an array could have this shape."""
+    if all(type(size) is int and size >= 0 for size in shape):
+        return within(product(shape), _MAX_ELEMENTS)
     return all_of(*(at_most(0, size) for size in shape), within(product(shape), _MAX_ELEMENTS))
 
 

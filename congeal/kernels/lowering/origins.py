@@ -42,7 +42,7 @@ class Origins:
         for expr, ops in self._sources:
             if expr.op != "load" and _outline(expr) == stored:
                 return ops  # it only puts an operand in memory
-        found = self._reading(kernel.signature[1]) + ([self._op] if self._op else [])
+        found = self._reading(kernel.operands) + ([self._op] if self._op else [])
         copied = (value.producer for value, expr in self._reads if _outline(expr) == stored)
         return tuple(dict.fromkeys(found or filter(None, copied)))
 
