@@ -108,11 +108,12 @@ class Limits:
         total = THREADS * count * CHAINS * 2 * self.lanes
         return total / self.seconds("fma", arrays, count, 1, 10)
 
-    def streaming(self):
+    def streaming(self, size=STREAM_BYTES):
         """Bytes per second in `c = a + b`, with plain or streaming stores, whichever is faster."""
-        arrays, count = [_memory(STREAM_BYTES) for _ in range(3)], STREAM_BYTES // THREADS // 64
-        best = min(self.seconds(name, arrays, count, 8, 5) for name in ("add", "stream"))
-        return 3 * STREAM_BYTES / best
+        arrays, count = [_memory(size) for _ in range(3)], size // THREADS // 64
+        repeats = max(8 * STREAM_BYTES // size, 1)
+        best = min(self.seconds(name, arrays, count, repeats, 5) for name in ("add", "stream"))
+        return 3 * size / best
 
     def reading(self):
         """Bytes per second in summing an array that no cache holds."""

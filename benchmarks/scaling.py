@@ -1,4 +1,4 @@
-"""How congeal scales: large products, dynamic sizes, and programs that are ten times larger."""
+"""How congeal scales: large products and arrays, dynamic sizes, and ten times larger programs."""
 
 import argparse
 import multiprocessing
@@ -20,7 +20,9 @@ from workloads import HIDDEN, THREADS, WORKLOADS, Weights, is_training
 
 PRODUCTS = [(1024, 1024, 1024), (2048, 2048, 2048), (512, 4096, 1024), (1999, 1003, 1501)]
 DYNAMIC_AXES = {"chain": 1, "norm": 1, "mlp": 1, "encoder": 2, "train_mlp": 1, "train_encoder": 2}
-MIN_SHARE, MAX_DYNAMIC = 0.85, 1.15
+MIN_SHARE, MIN_BANDWIDTH_SHARE, MAX_DYNAMIC = 0.85, 0.75, 1.15
+FAR_SHAPE = 32768, 1024  # 128 MB, so that no cache helps
+TURNS = 5
 MARGIN = 1.5  # on what the arithmetic says, since the larger program has less help from the caches
 
 
@@ -45,6 +47,21 @@ def products(seconds):
         rate, peak = 2 * rows * depth * columns / time, limits.flops()
         text = f"{rate / 1e9:.0f} of {peak / 1e9:.0f} GFLOP/s, {rate / peak:.0%}"
         yield f"{rows} x {depth} x {columns}", text, rate >= MIN_SHARE * peak
+
+
+def bandwidth(seconds):
+    limits, random = Limits(), Weights()
+    args = [impl.tensor(random.randn(*FAR_SHAPE)) for _ in range(2)]
+    size = args[0].numpy().nbytes
+    for name in ("chain", "norm"):
+        function = paddle.jit.to_static(impl.MODELS[name]().forward)
+        rate = peak = 0
+        for _ in range(TURNS):  # the bandwidth that other tenants leave changes by the second
+            with paddle.no_grad():
+                (time,) = interleaved([function], args, seconds / TURNS, min)
+            rate, peak = max(rate, 3 * size / time), max(peak, limits.streaming(size))
+        text = f"{rate / 1e9:.0f} of {peak / 1e9:.0f} GB/s, {rate / peak:.0%}"
+        yield name, text, rate >= MIN_BANDWIDTH_SHARE * peak
 
 
 def dynamic(seconds):
@@ -108,7 +125,7 @@ def larger(seconds):
 
 
 def main():
-    parts = {part.__name__: part for part in (products, dynamic, larger)}
+    parts = {part.__name__: part for part in (products, bandwidth, dynamic, larger)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-p", "--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--seconds", type=float, default=1.0, help="timed per line (default 1)")

@@ -170,6 +170,8 @@ def check_graph(seed):
     rng = random.Random(seed)
     dtype = rng.choice(["float32", "float32", "float64", "int32"])
     m, n = rng.choice([1, 3, 8, "m", "m"]), rng.choice([2, 16, 37, "n"])
+    is_large = seed % 4 == 3  # for whole tiles, several units, and rows that are taken together
+    m, n = (size if isinstance(size, str) or not is_large else 4 * size + 29 for size in (m, n))
     specs = [(dtype, (m, n)), (dtype, (2, m, n)), (dtype, (n,)), (dtype, (n, 20))]
 
     def build(*inputs):
@@ -182,7 +184,11 @@ def check_graph(seed):
             np.round(sample(dtype, *(sizes.get(n, n) for n in shape), seed=seed) * 2)
             for _, shape in specs
         )
-        for sizes in [{"m": 7, "n": 19}, {"m": 1, "n": 1}, {"m": 0, "n": 4}]
+        for sizes in [
+            {"m": 7 + 30 * is_large, "n": 19 + 64 * is_large},
+            {"m": 1, "n": 1},
+            {"m": 0, "n": 4},
+        ]
     ]
     program = trace(build, *specs)
     program.steady = frozenset({2, 3})

@@ -32,9 +32,10 @@ class Traffic:
         counts = Counter(buffer for buffer, _ in every)
         every = [stream for stream in every if counts[stream[0]] <= _MOST_PLACES]
         self._bytes = product(kernel.shape) * sum(buffer.dtype.itemsize for buffer, _ in every)
-        # Where arithmetic sets the pace, streaming stores hold it up more than they save.
+        # Where arithmetic sets the pace, streaming stores pay only if the caches are of no use.
         is_busy = not kernel.inner and schedule.cost > _BUSY * machine.lanes(float32)
-        can_stream = machine.is_x86 and not (is_busy or is_below(self._bytes, _LAST_LEVEL_BYTES))
+        self._least = _LAST_LEVEL_BYTES * (4 if is_busy else 1)
+        can_stream = machine.is_x86 and not is_below(self._bytes, self._least)
         loaded = {part.attr for part in kernel.parts if part.op == "load"}
         whole = (b for b, _ in every if self._lanes * b.dtype.itemsize % LINE_BYTES == 0)
         self._streamed = set(whole) - loaded if can_stream else set()
@@ -44,7 +45,7 @@ class Traffic:
     def begin(self, site: Site) -> None:
         """Tell the site which stores may stream."""
         if self._streamed:
-            is_large: Value = site.f.integer(site.size(self._bytes)) >= _LAST_LEVEL_BYTES
+            is_large: Value = site.f.integer(site.size(self._bytes)) >= self._least
             site.streaming = dict.fromkeys(self._streamed, is_large)
 
     def end(self, site: Site) -> None:
