@@ -84,9 +84,11 @@ def map_on_threads(
         for _ in range(len(helpers) + 1):
             waiting.put((priority, -1))
 
-    total, most = 0.0, min(get_num_threads() - 1, _MOST_HELPERS)
+    total, most, pairs = 0.0, min(get_num_threads() - 1, _MOST_HELPERS), seconds
+    if isinstance(pairs, Mapping):
+        most, pairs = min(most, len(pairs) - 1), sorted(pairs.items(), key=lambda pair: -pair[1])
     try:
-        for item, time in _longest_first(seconds) if isinstance(seconds, Mapping) else seconds:
+        for item, time in pairs:
             items.append(item)
             waiting.put((-time, len(items) - 1))
             total += time
@@ -104,7 +106,3 @@ def map_on_threads(
             helper.join()
     order = seconds if isinstance(seconds, Mapping) else items
     return {item: results[item] if item in results else function(item) for item in order}
-
-
-def _longest_first(seconds: Mapping[_Item, float]) -> list[tuple[_Item, float]]:
-    return sorted(seconds.items(), key=lambda pair: -pair[1])

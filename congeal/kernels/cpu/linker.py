@@ -53,9 +53,10 @@ def get_ready(sources: Iterable[Source], machine: Machine) -> None:
     keys: dict[Source, str] = {}
 
     def is_missing(source: Source) -> bool:
-        return source not in keys and not is_at_hand(
-            keys.setdefault(source, key_of(source, machine))
-        )
+        if source in keys:
+            return False
+        keys[source] = key_of(source, machine)
+        return not is_at_hand(keys[source])
 
     def keep(source: Source, code: bytes) -> None:
         _ready[keys[source]] = code

@@ -17,13 +17,7 @@ from congeal.kernels.cpu.builder import Int, Value, blocks
 from congeal.kernels.cpu.frame import KernelFrame
 from congeal.kernels.cpu.panels import Panels, Ranges, offset_at
 from congeal.kernels.cpu.prefetching import prefetch_streams, streams
-from congeal.kernels.cpu.register_tiles import (
-    UNROLL,
-    Operands,
-    Sums,
-    TileShape,
-    shared_tiles,
-)
+from congeal.kernels.cpu.register_tiles import UNROLL, Operands, Sums, TileShape, shared_tiles
 from congeal.kernels.cpu.site import Site
 from congeal.kernels.layouts import estimate, is_below
 from congeal.kernels.loops import Product
@@ -40,9 +34,8 @@ class _Tiles:
         self.element, self.lanes = formats.register_type(self.dtype), self.cut.lanes
         self.is_one_stretch = is_below(product(kernel.depth), self.cut.stretch + 1)
         is_contiguous = kernel.is_padded or kernel.across is not None
-        self.fetches = (
-            is_contiguous and len(kernel.depth) == 1 and not is_below(self.cut.rows, _FETCHING_ROWS)
-        )
+        is_tall = not is_below(self.cut.rows, _FETCHING_ROWS)
+        self.fetches = is_contiguous and is_tall and len(kernel.depth) == 1  # in shared tiles
         rank, is_near = len(kernel.outer), is_below(product(kernel.outer), _FAR_ELEMENTS)
         self.streams = [] if is_near else streams(kernel, rank)
 
@@ -99,6 +92,7 @@ class _Tiles:
     def _multiply(self, site: Site, first: Int, count: Int, column: Int, width: Int) -> None:
         f, cut, length = self.f, self.cut, site.size(self.kernel.depth[0])
         self.panels = Panels(self.kernel, cut, site)
+        # An empty depth has no first stretch to fill the scratch block.
         if not isinstance(depth := site.size(product(self.kernel.depth)), int):
             cleared = f.smaller(count + 3, cut.block_rows) * cut.block_columns
             with f.when(depth.eq(0)), f.loop(0, cleared, cut.tile_columns) as at:
@@ -181,11 +175,8 @@ class _Tiles:
         right = self.panels.sources[0][0].at(start * kernel.panel, self.element)
         target = scratch, self.cut.block_columns, self._adds(ranges) or f.constant("i1", False)
         fetch = self.upcoming, *self.panels.steps_to_fetch()
-        f.call(
-            "void",
-            name,
-            *Operands(self.starts, *rows, right, start, stop - start, step, *target, *fetch),
-        )
+        given = Operands(self.starts, *rows, right, start, stop - start, step, *target, *fetch)
+        f.call("void", name, *given)
 
     def _adds(self, ranges: Ranges) -> Value | bool:
         """Whether an earlier stretch has left its sums in the scratch block."""

@@ -50,12 +50,10 @@ def _stamps(folder: str) -> Iterator[tuple[Any, ...]]:
 
 @functools.cache
 def _compiler() -> str | None:
-    """What tells this compiler from any other, edited copies included; None without its source."""
+    """What tells this compiler from any other, even an edited copy; None without source files."""
     package = Path(__file__).parents[2]
     with suppress(OSError):
-        if stamps := sorted(
-            x for part in ("kernels", "runtime") for x in _stamps(f"{package}/{part}")
-        ):
+        if stamps := sorted([*_stamps(f"{package}/kernels"), *_stamps(f"{package}/runtime")]):
             return f"{sys.version} {np.__version__} {stamps}"
     return None
 

@@ -118,6 +118,5 @@ def _share_to_fetch(shape: TileShape, given: Operands, tile: Value) -> tuple[Val
     number = tile.f.smaller(fetched, given.count - 1)
     near = number % shape.width
     skip = near * given.near_step + (number - near) * given.far_step
-    return given.upcoming.at(skip, shape.element), (fetched < given.count).select(
-        given.near_step, 0
-    )
+    onward = (fetched < given.count).select(given.near_step, 0)
+    return given.upcoming.at(skip, shape.element), onward
