@@ -13,7 +13,7 @@ _LN2_HIGH = 0.693359375  # few enough bits that its product with an exponent is 
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _PI_HIGH = round(math.pi * 2**30) / 2**30
 _PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)  # the sine is what `math.pi` lacks
-_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
+ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _BIAS = 127  # of an exponent
 
 # Minimax fits, lowest power first: (exp(r) - 1 - r) / r**2 for |r| < 0.35, and
@@ -53,8 +53,8 @@ def at_least(x: Value, limit: float) -> Value:
 
 def _split(x: Value, bias: int, sign: int = 1) -> tuple[Value, Value]:
     """`n + bias`, in the low 22 bits, and a small `r`, such that `x` is `sign * n * log(2) + r`."""
-    shifted = fma(x, sign / math.log(2), _ROUNDER + bias)
-    n = shifted - (_ROUNDER + bias)
+    shifted = fma(x, sign / math.log(2), ROUNDER + bias)
+    n = shifted - (ROUNDER + bias)
     r = fma(n, -sign * _LN2_LOW, fma(n, -sign * _LN2_HIGH, x))
     return shifted.convert("bitcast", "i32"), r
 
@@ -129,8 +129,8 @@ def _log(x: Value) -> Value:
 
 def _sine(x: Value, quarter_turns: int) -> Value:
     """sin(x + quarter_turns * pi / 2). The angle is reduced in float64, to keep it near a zero."""
-    shifted = fma(x, 1 / math.pi, x.like(quarter_turns / 2)) + _ROUNDER
-    turns = (shifted - _ROUNDER - quarter_turns / 2).convert("fpext", "double")
+    shifted = fma(x, 1 / math.pi, x.like(quarter_turns / 2)) + ROUNDER
+    turns = (shifted - ROUNDER - quarter_turns / 2).convert("fpext", "double")
     near = fma(turns, -_PI_LOW, fma(turns, -_PI_HIGH, x.convert("fpext", "double")))
     r = near.convert("fptrunc", "float")
     series = [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 7)]

@@ -352,8 +352,14 @@ class Function:
         yield
         self.place(after)
 
-    def either(self, flag: Value) -> Iterator[bool]:
-        """Yields True while writing what happens if the flag is set, then False for the rest."""
+    def either(self, flag: Value | bool) -> Iterator[bool]:
+        """Yields True while writing what happens if the flag is set, then False for the rest.
+
+        A flag that is known already yields only itself.
+        """
+        if isinstance(flag, bool):
+            yield flag
+            return
         after = self.label()
         with self.when(flag):
             yield True
@@ -380,7 +386,6 @@ class Function:
         with self.when(start < stop), self.repeat() as after:
             current = counter.value
             yield current
-            counter.value = following = (
-                (current + step).opaque() if self.hides_counters else current + step
-            )
+            following = current + step
+            counter.value = following = following.opaque() if self.hides_counters else following
             self.leave_unless(following < stop, after)

@@ -29,6 +29,11 @@ def usable_folder() -> Path | None:
     return folder if status.st_uid == os.getuid() and not status.st_mode & 0o022 else None
 
 
+def key_for(identity: str) -> str:
+    """The key for an entry, given a text that says all that it depends on."""
+    return hashlib.sha256(identity.encode()).hexdigest()[:40]
+
+
 def _digest(key: str, code: bytes) -> bytes:
     return hashlib.sha256(key.encode() + code).digest()
 

@@ -32,8 +32,9 @@ _ELEMENTS_PER_TICK = 256
 
 def _ticks(kernel: Kernel) -> int:
     size = product(kernel.shape) if isinstance(kernel, Loops) else None
-    is_small = isinstance(size, int) and size < _LAUNCH_TICKS * _ELEMENTS_PER_TICK
-    return size // _ELEMENTS_PER_TICK if is_small else _LAUNCH_TICKS  # type: ignore[operator]
+    if isinstance(size, int):
+        return min(size // _ELEMENTS_PER_TICK, _LAUNCH_TICKS)
+    return _LAUNCH_TICKS
 
 
 class Driver:
@@ -121,13 +122,15 @@ class _Body:
         self.finish()
 
     def finish(self, returns_spares: bool = False) -> None:
-        for has_succeeded in (True, False):
-            if not has_succeeded:
-                self.f.place(self.failed)
-                self.locals.finish()
+        def leave(has_succeeded: bool) -> None:
             if returns_spares:
                 self.f.call("void", "congeal_return_spares", self.spares())
             self.f.ret(has_succeeded)
+
+        leave(True)
+        self.f.place(self.failed)
+        self.locals.finish()
+        leave(False)
 
     def spares(self) -> Value:
         return self.call.load("ptr", Call.SPARES)

@@ -6,7 +6,6 @@ LLVM is imported only if some code is not in the cache, or is not for x86-64 Lin
 from __future__ import annotations
 
 import ctypes
-import hashlib
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -35,8 +34,7 @@ def define(name: str, address: int) -> None:
 
 def key_of(source: Source, machine: Machine) -> str:
     """What a module's code is known by, here and in the disk cache."""
-    identity = f"{llvmlite.__version__} {machine} {source.effort}\n{source.text}"
-    return hashlib.sha256(identity.encode()).hexdigest()[:40]
+    return cache.key_for(f"{llvmlite.__version__} {machine} {source.effort}\n{source.text}")
 
 
 def is_at_hand(key: str) -> bool:

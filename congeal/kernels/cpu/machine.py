@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import itertools
 import os
 from dataclasses import dataclass
@@ -86,7 +85,7 @@ def _host_key() -> str | None:
         return None
     seen = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
     identity = f"{lines} {seen} {llvmlite.__version__} {llvmlite.__file__}"
-    return hashlib.sha256(identity.encode()).hexdigest()[:40] if "flags" in str(lines) else None
+    return cache.key_for(identity) if "flags" in str(lines) else None
 
 
 def _host() -> list[str]:

@@ -93,9 +93,9 @@ class _Tiles:
         f, cut, length = self.f, self.cut, site.size(self.kernel.depth[0])
         self.panels = Panels(self.kernel, cut, site)
         # An empty depth has no first stretch to fill the scratch block.
-        if not isinstance(depth := site.size(product(self.kernel.depth)), int):
+        if not isinstance(terms := site.size(product(self.kernel.depth)), int):
             cleared = f.smaller(count + 3, cut.block_rows) * cut.block_columns
-            with f.when(depth.eq(0)), f.loop(0, cleared, cut.tile_columns) as at:
+            with f.when(terms.eq(0)), f.loop(0, cleared, cut.tile_columns) as at:
                 self.scratch.store(f.constant(self.element, 0, cut.tile_columns), at)
         with self._stretches(site) as ranges, f.loop(0, width, cut.tile_columns) as skip:
             self.panels.select(column + skip, ranges)

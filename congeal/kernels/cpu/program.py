@@ -76,9 +76,13 @@ def source_for_cpu(program: Program) -> str:
     renamed = [private.sub(rf"@\g<1>{n}", text) for n, text in enumerate(kernels)]
     lines = "\n".join([plan, *renamed]).splitlines()
     declarations = dict.fromkeys(line for line in lines if line.startswith("declare "))
-    shared = re.compile("@congeal_(unit|tile)_")  # those are defined
-    needed = (line for line in declarations if not shared.search(line))
+    defined = {_name_in(line) for line in lines if line.startswith("define ")}
+    needed = (line for line in declarations if _name_in(line) not in defined)
     return "\n".join([*(line for line in lines if line not in declarations), "", *needed])
+
+
+def _name_in(header: str) -> str:
+    return header.partition("@")[2].partition("(")[0]
 
 
 def compile_for_cpu(program: Program, machine: Machine | None = None) -> Builtins:

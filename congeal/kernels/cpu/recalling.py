@@ -7,7 +7,6 @@ fails is compiled after all, and the call is made again.
 from __future__ import annotations
 
 import functools
-import hashlib
 import marshal
 import os
 import sys
@@ -94,7 +93,7 @@ def _key(program: Program, identity: str) -> str | None:
     machine = current_machine()
     # A process may be older than the files; its shared code says what it really expects.
     parts = identity, sorted(program.packable), linker.key_of(support_source(machine), machine)
-    return _compiler() and hashlib.sha256(f"{parts} {_compiler()}".encode()).hexdigest()[:40]
+    return _compiler() and cache.key_for(f"{parts} {_compiler()}")
 
 
 def _read(key: str | None) -> tuple[Image, Packings] | None:

@@ -30,7 +30,7 @@ class Sums:
 
     def store(self, corner: Value, pitch: Int, adds: Value | bool) -> None:
         """Write the tile, or add it to what is there."""
-        for is_added in [adds] if isinstance(adds, bool) else corner.f.either(adds):
+        for is_added in corner.f.either(adds):
             for number, cells in enumerate(self._cells):
                 values = [cell.value for cell in cells]
                 row = corner.at(number * pitch, values[0].element)

@@ -11,12 +11,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from congeal.kernels.cpu.approximations import at_most, fma
+from congeal.kernels.cpu.approximations import ROUNDER, at_most, fma
 from congeal.kernels.cpu.builder import Value
 
 _LANES = 16
 _ENTRIES = 2 * _LANES
-_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _LN2_HIGH = float(np.float32(math.log(2)))
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _EXP_SLOPE = 1 + (math.log(2) / _ENTRIES / 2) ** 2 / 8  # makes up for most of the cubic term
@@ -61,8 +60,8 @@ def _scaled(x: Value, power: Value, wanted: Value | None = None) -> Value:
 
 def _split(x: Value, sign: int = 1, factor: float = 1) -> tuple[Value, Value, Value]:
     """`n`, `factor * 2**(n % 1)` and a tiny `r`, such that `x` is `sign * n * log(2) + r`."""
-    shifted = fma(x, sign / math.log(2), _ROUNDER / _ENTRIES)
-    n = shifted - _ROUNDER / _ENTRIES
+    shifted = fma(x, sign / math.log(2), ROUNDER / _ENTRIES)
+    n = shifted - ROUNDER / _ENTRIES
     r = fma(n, -sign * _LN2_LOW, fma(n, -sign * _LN2_HIGH, x))
     return n, _look_up([factor * 2 ** (k / _ENTRIES) for k in range(_ENTRIES)], shifted), r
 
@@ -94,8 +93,8 @@ def _erf_pieces() -> list[list[float]]:
 @_by_register
 def _erf(x: Value) -> Value:
     magnitude = at_most(x.f.intrinsic("fabs", x), (_ENTRIES - 1) * _ERF_STEP)
-    shifted = fma(magnitude, 1 / _ERF_STEP, _ROUNDER)
-    r = fma(shifted - _ROUNDER, -_ERF_STEP, magnitude)
+    shifted = fma(magnitude, 1 / _ERF_STEP, ROUNDER)
+    r = fma(shifted - ROUNDER, -_ERF_STEP, magnitude)
     total, *lower = (_look_up(row, shifted) for row in _erf_pieces()[::-1])
     for factor in lower:
         total = fma(total, r, factor)

@@ -74,7 +74,7 @@ class _Unit:
                 spectra = self._spectra(first + group, channel)
                 if not self.is_one_stretch:
                     self._clear(sums, channel)
-                for in_registers in [is_few] if isinstance(is_few, bool) else f.either(is_few):
+                for in_registers in f.either(is_few):
                     if in_registers:
                         self._multiply_few(spectra, channel, length, sums)
                     else:

@@ -21,6 +21,8 @@ _MAX_ELEMENTS = 2**58  # so that neither bytes nor doubled capacities overflow
 
 def at_most(a: Size, b: Size) -> Condition:
     """Whether `a <= b`."""
+    if type(a) is int and type(b) is int:
+        return a <= b
     if never_negative(b - a) or never_negative(a - b - 1):
         return never_negative(b - a)
     return ex.apply("less_equal", ex.index(a), ex.index(b))
@@ -60,8 +62,6 @@ def fits_int64(size: Size) -> Condition:
 
 def is_shape(shape: Sizes) -> Condition:
     """Whether an array could have this shape."""
-    if all(type(size) is int and size >= 0 for size in shape):
-        return within(product(shape), _MAX_ELEMENTS)
     return all_of(*(at_most(0, size) for size in shape), within(product(shape), _MAX_ELEMENTS))
 
 
