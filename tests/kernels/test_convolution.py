@@ -73,12 +73,13 @@ def test_winograd_with_an_epilogue(case, width):
 
 @pytest.mark.usefixtures("always_tiled")
 @pytest.mark.parametrize("width", WIDTHS[1:], ids=str)
-def test_a_residual_block_of_any_size(width):
+@pytest.mark.parametrize("channels", [12, 40])
+def test_a_residual_block_of_any_size(channels, width):
     def block(x, w):
         first = same(x, w) * 0.1
         return same(first, w) * 0.1 + first
 
-    specs = [("float32", ("n", 40, "h", "w")), ("float32", (40, 40, 3, 3))]
+    specs = [("float32", ("n", channels, "h", "w")), ("float32", (channels, channels, 3, 3))]
     shapes = [(1, 1, 1), (0, 4, 4), (2, 0, 3), (1, 8, 7), (5, 3, 3), (5, 17, 38)]
     sizes = [dict(zip("nhw", shape, strict=True)) for shape in shapes]
     check_dynamic(block, specs, sizes, scale=2, machine=machine_with(*width))
