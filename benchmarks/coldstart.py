@@ -15,7 +15,8 @@ from statistics import median
 from time import perf_counter
 
 import numpy as np
-from run import TOLERANCE, Failure, Process, duration, environment, pin, stage
+from processes import Failure, environment, pin
+from run import TOLERANCE, duration, stage, start_worker
 from worker import error
 from workloads import THREADS
 
@@ -77,7 +78,7 @@ def measure(folder, options):
             try:
                 if not turn:
                     (folder / f"for-{name}").mkdir()  # `import` would find one of the bare name
-                    with Process(contender, "encoder", folder, options.timeout) as saver:
+                    with start_worker(contender, "encoder", folder, options.timeout) as saver:
                         saver.ask("export", function, f"for-{name}/encoder")
                 home = tempfile.mkdtemp(dir=folder)
                 cold, again = (launch(name, folder, home, options.timeout) for _ in range(2))

@@ -2,16 +2,11 @@
 
 import argparse
 import json
-import os
 import platform
-import select
 import signal
-import site
-import subprocess
 import sys
 import tempfile
-import time
-from contextlib import ExitStack, chdir, suppress
+from contextlib import ExitStack, chdir
 from importlib import metadata
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -19,6 +14,7 @@ from statistics import geometric_mean, median
 import numpy as np
 import worker
 from limits import READ_BYTES, describe, measure_limits
+from processes import Failure, Process, pin
 from workloads import THREADS, WORKLOADS, Weights, is_training
 
 TOLERANCE = 1e-4  # passes float32 in any summation order, fails bfloat16 and int8
@@ -34,81 +30,15 @@ CONTENDERS = {  # name: (impl module, package, compiled)
 }
 
 
-class Failure(Exception):
-    """args: a status for the table, and the reason."""
-
-
 def applies(contender, name):
     return {"numba": name in ("cg", "nms"), "onnxruntime": not is_training(name)}.get(
         contender, True
     )
 
 
-def pin():
-    """XLA sizes its pool from the affinity mask, so every contender gets the same two CPUs."""
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
-
-
-def environment(package, home):
-    """THREADS threads, and every cache under `home`."""
-    env = dict(os.environ, BENCH_FRAMEWORK=package, JAX_PLATFORMS="cpu")
-    env["PYTHONUSERBASE"] = site.getuserbase()
-    if paths := env.get("PYTHONPATH"):  # workers run in another directory
-        env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
-    env.pop("JAX_COMPILATION_CACHE_DIR", None)
-    env |= {f"{k}_NUM_THREADS": str(THREADS) for k in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
-    caches = "HOME", "TMPDIR", "XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR", "CONGEAL_CACHE_DIR"
-    return env | dict.fromkeys(caches, str(home))
-
-
-class Process:
-    """A worker. It is stopped between requests, so its spinning threads cost the others nothing."""
-
-    def __init__(self, contender, name, folder, limit):
-        impl, package, compiled = CONTENDERS[contender]
-        home = Path(tempfile.mkdtemp(dir=folder))
-        self.log, self.left = home / "log", limit
-        with self.log.open("w") as log:
-            self.child = subprocess.Popen(
-                [sys.executable, worker.__file__, impl, name, str(int(compiled))],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                bufsize=0,
-                cwd=folder,
-                env=environment(package, home),
-                process_group=0,
-            )
-
-    def signal(self, number):
-        with suppress(ProcessLookupError):
-            os.killpg(self.child.pid, number)
-
-    def ask(self, *request):
-        self.signal(signal.SIGCONT)
-        start = time.monotonic()
-        with suppress(BrokenPipeError):
-            self.child.stdin.write(json.dumps(request).encode() + b"\n")
-        ready = select.select([self.child.stdout], [], [], max(self.left, 0))[0]
-        line = self.child.stdout.readline() if ready else b""
-        self.left -= time.monotonic() - start
-        self.signal(signal.SIGSTOP)
-        if not ready:
-            raise Failure("timeout", f"time limit reached in {request[0]}")
-        if not line:
-            raise Failure(
-                "failed", self.log.read_text(errors="replace").strip()[-3000:] or "crashed"
-            )
-        if "absent" in (reply := json.loads(line)):
-            raise Failure("absent", "")
-        return reply["result"]
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.signal(signal.SIGKILL)
-        self.child.communicate()
+def start_worker(contender, name, folder, limit):
+    impl, package, compiled = CONTENDERS[contender]
+    return Process([worker.__file__, impl, name, str(int(compiled))], package, folder, limit)
 
 
 def stage(name, folder, limit):
@@ -121,7 +51,7 @@ def stage(name, folder, limit):
             for i, value in enumerate(values):
                 worker.write(f"{stem}{i}", value)
     if data.expected is None:
-        with Process("torch-eager", name, folder, limit) as process:
+        with start_worker("torch-eager", name, folder, limit) as process:
             process.ask("reference")
     return data
 
@@ -141,9 +71,9 @@ def measure(name, contenders, options):
 
         def start(c):
             if c == "onnxruntime":
-                with Process("torch-eager", name, folder, options.timeout) as exporter:
+                with start_worker("torch-eager", name, folder, options.timeout) as exporter:
                     exporter.ask("export", "export_onnx", "model.onnx")
-            processes[c] = stack.enter_context(Process(c, name, folder, options.timeout))
+            processes[c] = stack.enter_context(start_worker(c, name, folder, options.timeout))
             checked(results[c], processes[c].ask("first", len(data.cases)))
 
         def sample(c):

@@ -15,7 +15,8 @@ os.environ["BENCH_FRAMEWORK"] = "congeal"
 import impl_paddle as impl
 from impl_paddle import paddle
 from limits import Limits
-from run import duration, pin
+from processes import pin
+from run import duration
 from workloads import HIDDEN, THREADS, WORKLOADS, Weights, is_training
 
 PRODUCTS = [(1024, 1024, 1024), (2048, 2048, 2048), (512, 4096, 1024), (1999, 1003, 1501)]

@@ -5,17 +5,19 @@ import io
 import json
 import os
 import pickle
-import subprocess
+import signal
 import sys
 import tempfile
 import warnings
+from contextlib import ExitStack
 from fnmatch import fnmatch
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import geometric_mean, median
 from time import perf_counter
 
-from run import TOLERANCE, environment, pin
+from processes import Process, pin
+from run import TOLERANCE
 from sweep_cases import CASES
 from worker import arrays, error
 from workloads import THREADS
@@ -98,49 +100,65 @@ CONTENDERS = {
     "congeal": in_congeal,
 }
 PEERS = ("torch", "onnxruntime", "jax")
+TIME_LIMIT = 1800  # seconds, for all of one contender's rows
 
 
-def work(contender, folder, seconds, names):
-    """Print each row's median time, or why it has none. The first contender sets the answers."""
-    warnings.simplefilter("ignore")
-    replies = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # the exporter prints whole graphs
-    for name in names:
-        answers = Path(folder, name.replace("/", "-"))
+class Worker:
+    """One contender, in its own process. The first to run a row sets its answers."""
+
+    def __init__(self, contender):
+        self.contender = contender
+
+    def prepare(self, name):
+        """What the table says in place of a time, if anything."""
         try:
-            call = CONTENDERS[contender](CASES[name], CASES[name].arrays())
-            got = arrays(call())
+            self.call = CONTENDERS[self.contender](CASES[name], CASES[name].arrays())
+            got = arrays(self.call())
         except Exception as problem:
-            print(f"{name}: {contender}: {problem!r}"[:160], file=sys.stderr)
-            print(json.dumps([name, "-" if contender in PEERS else "failed"]), file=replies)
-            continue
-        if not answers.exists():
+            return "-" if self.contender in PEERS else f"failed: {problem!r}"[:160]
+        if not (answers := Path(name.replace("/", "-"))).exists():
             answers.write_bytes(pickle.dumps(got))
-        samples, end = [], perf_counter() + seconds
-        while len(samples) < 3 or perf_counter() < end:
-            start = perf_counter()
-            call()
-            samples.append(perf_counter() - start)
-        is_right = error(got, pickle.loads(answers.read_bytes())) <= TOLERANCE
-        print(json.dumps([name, median(samples) if is_right else "WRONG"]), file=replies)
+        return None if error(got, pickle.loads(answers.read_bytes())) <= TOLERANCE else "WRONG"
+
+    def round(self, seconds):
+        """The median time, once the caches and threads are warm again."""
+        for part in (seconds / 2, seconds):
+            samples, end = [], perf_counter() + part
+            while not samples or perf_counter() < end:
+                start = perf_counter()
+                self.call()
+                samples.append(perf_counter() - start)
+        return median(samples)
 
 
-def measure(contenders, names, seconds):
-    """One process for each contender, one after another, so that no idle threads spin."""
-    times = {name: {} for name in names}
-    with tempfile.TemporaryDirectory(prefix="sweep-") as folder:
+def work(contender):
+    """Answer each line of input, which is a JSON [method, *args] of Worker."""
+    warnings.simplefilter("ignore")
+    replies, worker = os.fdopen(os.dup(1), "w", buffering=1), Worker(contender)
+    os.dup2(2, 1)  # the exporter prints whole graphs
+    for method, *args in map(json.loads, sys.stdin):
+        print(json.dumps({"result": getattr(worker, method)(*args)}), file=replies)
+
+
+def measure_row(processes, name, options):
+    """Each contender's best round: other tenants of the host can only make one slower."""
+    row = {contender: process.ask("prepare", name) for contender, process in processes.items()}
+    rounds = {contender: [] for contender, problem in row.items() if not problem}
+    for turn in range(options.rounds):
+        for contender in list(rounds)[:: -1 if turn % 2 else 1]:
+            seconds = options.seconds / options.rounds
+            rounds[contender].append(processes[contender].ask("round", seconds))
+    return row | {contender: min(times) for contender, times in rounds.items()}
+
+
+def measure(contenders, names, options):
+    with tempfile.TemporaryDirectory(prefix="sweep-") as folder, ExitStack() as stack:
+        processes = {}
         for contender in contenders:
-            package = "congeal" if contender == "eager" else contender
-            if find_spec(package):
-                request = json.dumps([contender, folder, seconds, names])
-                command, env = (
-                    [sys.executable, __file__, "--work", request],
-                    environment(package, folder),
-                )
-                output = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout
-                for name, result in map(json.loads, output.splitlines()):
-                    times[name][contender] = result
-    return times
+            if find_spec(package := "congeal" if contender == "eager" else contender):
+                process = Process([__file__, "--work", contender], package, folder, TIME_LIMIT)
+                processes[contender] = stack.enter_context(process)
+        return {name: measure_row(processes, name, options) for name in names}
 
 
 def report(times):
@@ -166,21 +184,23 @@ def main():
     parser.add_argument("rows", nargs="*", help="names or their beginnings, such as conv or sum/0")
     parser.add_argument("-c", "--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     parser.add_argument("--seconds", type=float, default=0.3, help="of timing, for each cell")
-    parser.add_argument("--json", type=Path, help="keeps the times, and fills in those not rerun")
+    parser.add_argument("--rounds", type=int, default=10, help="interleaved rounds (default 10)")
+    parser.add_argument("--json", type=Path, help="keeps the times")
     parser.add_argument("--max-ratio", type=float, help="fail above this, or if eager is faster")
-    parser.add_argument("--work", type=json.loads, help=argparse.SUPPRESS)
+    parser.add_argument("--work", choices=CONTENDERS, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.work:
-        return work(*options.work)
+        return work(options.work)
     names = [n for n in CASES if any(fnmatch(n, f"{row}*") for row in options.rows or [""])]
     if not names:
         parser.error(f"no such row; there are {', '.join(CASES)}")
+    if min(options.rounds, options.seconds) <= 0:
+        parser.error("--rounds and --seconds must be positive")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, so that workers are ended
     pin()
-    fresh = measure([c for c in CONTENDERS if c in options.contenders], names, options.seconds)
-    kept = json.loads(options.json.read_text()) if options.json and options.json.exists() else {}
-    times = {name: kept.get(name, {}) | row for name, row in fresh.items()}
+    times = measure([c for c in CONTENDERS if c in options.contenders], names, options)
     if options.json:
-        options.json.write_text(json.dumps(kept | times, indent=1))
+        options.json.write_text(json.dumps(times, indent=1))
     ratios, limit = report(times), options.max_ratio
     has_failed = any(isinstance(row.get("congeal"), str) for row in times.values())
     return has_failed or bool(limit and any(peer > limit or eager > 1 for peer, eager in ratios))
