@@ -122,7 +122,7 @@ def _merged(early: Nest, late: Loops) -> Nest | None:
             continue
         second = second.rewritten(lambda expr, stored=stored: stored.get(expr, expr))  # type: ignore[misc]
         merged = replace(first, stores=first.stores + second.stores)
-        if _is_tied_to_columns(first) and not _runs_along_columns(second):
+        if (axis := _tied_axis(first)) is not None and not _runs_along(second, axis):
             continue
         read = set[Buffer]().union(*(expr.buffers for expr in merged.exprs))
         if len(read) <= _MAX_BUFFERS:
@@ -138,21 +138,29 @@ def _inner(kernel: Nest) -> Sizes:
     return kernel.inner if isinstance(kernel, Loops) else ()
 
 
-def _is_tied_to_columns(kernel: Nest) -> bool:
-    """Whether it reads so much along its last axis that a transpose is best done apart."""
+def _tied_axis(kernel: Nest) -> int | None:
+    """The axis along which it reads so much that a transpose is best done apart, if any."""
+    last, inner = len(kernel.outer) - 1, _inner(kernel)
     if isinstance(kernel, Product):
-        return True
-    loads = [part for part in kernel.parts if part.op == "load"]
-    if inner := _inner(kernel):
-        rank = len(kernel.outer + inner)
-        is_along = all(ex.strides_of(load.args[0], rank)[-1] in (0, 1) for load in loads)
-        return is_along and not is_below(inner[-1], _LONG_ROW) and _runs_along_columns(kernel)
-    return len(loads) > _MANY_LOADS and bool(kernel.outer) and _runs_along_columns(kernel)
+        return last
+    loads = [part.args[0] for part in kernel.parts if part.op == "load"]
+    if not inner:
+        is_tied = len(loads) > _MANY_LOADS and last >= 0 and _runs_along(kernel, last)
+        return last if is_tied else None
+    is_long, is_deep = not is_below(inner[-1], _LONG_ROW), not is_below(product(inner), _MANY_LOADS)
+    for axis, is_much in (last + len(inner), is_long), (last, is_deep):
+        is_along = axis >= 0 and all(_is_adjacent(at, axis) for at in loads)
+        if is_much and is_along and _runs_along(kernel, axis):
+            return axis
+    return None
 
 
-def _runs_along_columns(kernel: Nest) -> bool:
-    rank = len(kernel.outer + _inner(kernel))
-    return all(ex.strides_of(store.at, rank)[-1] in (0, 1) for store in kernel.stores)
+def _is_adjacent(at: Expr, axis: int) -> bool:
+    return not at.axes >> axis & 1 or at.attr[1][axis] == 1
+
+
+def _runs_along(kernel: Nest, axis: int) -> bool:
+    return all(_is_adjacent(store.at, axis) for store in kernel.stores)
 
 
 def _alignments(early: Nest, late: Loops) -> Iterator[tuple[Nest, Loops]]:

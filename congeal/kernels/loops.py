@@ -184,7 +184,7 @@ class Sort(Kernel):
     length: Size
     keys: Buffer
     order: Buffer
-    spare: Buffer  # three times the size of `keys`
+    spare: Buffer  # twice the size of `keys`
     wanted: int | None = None  # if given, only so many places of each order are read
 
     @property

@@ -31,3 +31,40 @@ def test_a_search_stops_at_the_first_extreme_or_nan(name, length):
     x[:40, -1], x[131, [77, 130]], x[132], x[133] = x[0, 0], np.nan, -np.inf, np.inf
     search = cg.jit.to_static(lambda x: getattr(cg, name)(x, 1), [cg.jit.InputSpec([None, length])])
     np.testing.assert_array_equal(search(x).numpy(), getattr(x, name)(1))
+
+
+def awkward_rows(dtype, length):
+    """Spread out, tied, constant, and agreeing in so many bits that digits leave ties."""
+    rng = np.random.default_rng(length)
+    if dtype == "int64":
+        wide = rng.integers(-(2**63), 2**63, length)
+        clusters = [(wide >> 61 << 61) + rng.integers(0, n, length) for n in (3, 2**20, 2**45)]
+        ends = rng.choice([-(2**63), 2**63 - 1, 0, 1], length)
+        return np.array([wide, *clusters, ends, wide >> 60, wide * 0])
+    normal = rng.standard_normal(length)
+    specials = rng.choice([np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-40, 1.0], length)
+    close = np.sign(normal) + rng.integers(0, 500, length) * 2.0**-52
+    rows = (
+        normal,
+        np.round(normal),
+        rng.random(length),
+        specials,
+        close,
+        np.sort(normal),
+        normal * 0,
+    )
+    return np.array(rows).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+@pytest.mark.parametrize("descending", [False, True])
+def test_rows_of_any_length_are_sorted_stably(dtype, descending):
+    program = trace(lambda x: prims.argsort(x, axis=1, descending=descending), (dtype, (7, "n")))
+    check(program, *[(awkward_rows(dtype, n),) for n in (0, 1, 2, 9, 96, 97, 700, 40_000)])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+@pytest.mark.parametrize("count", [65, 900, 4000])
+def test_many_of_the_largest_are_found_without_sorting_the_rest(dtype, count):
+    x = awkward_rows(dtype, 5000)
+    check_static(lambda x: prims.argsort(x, axis=1, descending=True)[:, :count], x)

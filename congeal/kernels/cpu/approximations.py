@@ -7,14 +7,10 @@ from collections.abc import Callable, Sequence
 
 from congeal.kernels.cpu.builder import Value
 
-MAX_ANGLE = 1e5  # of sin and cos
-
 _LN2_HIGH = 0.693359375  # few enough bits that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_PI_HIGH = round(math.pi * 2**30) / 2**30
-_PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)  # the sine is what `math.pi` lacks
 ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
-_BIAS = 127  # of an exponent
+BIAS = 127  # of an exponent
 
 # Minimax fits, lowest power first: (exp(r) - 1 - r) / r**2 for |r| < 0.35, and
 # log(erfc(x)) / x for x from 0 to 4.
@@ -51,6 +47,16 @@ def at_least(x: Value, limit: float) -> Value:
     return (x < limit).select(limit, x)
 
 
+def magnitude(x: Value) -> Value:
+    """The absolute value."""
+    return x.f.intrinsic("fabs", x)
+
+
+def with_sign(x: Value, source: Value) -> Value:
+    """The magnitude of `x`, and the sign of `source`."""
+    return x.f.intrinsic("copysign", x, source)
+
+
 def _split(x: Value, bias: int, sign: int = 1) -> tuple[Value, Value]:
     """`n + bias`, in the low 22 bits, and a small `r`, such that `x` is `sign * n * log(2) + r`."""
     shifted = fma(x, sign / math.log(2), ROUNDER + bias)
@@ -59,61 +65,62 @@ def _split(x: Value, bias: int, sign: int = 1) -> tuple[Value, Value]:
     return shifted.convert("bitcast", "i32"), r
 
 
-def _reduced(x: Value, bias: int = _BIAS) -> tuple[Value, Value]:
+def reduced(x: Value, bias: int = BIAS) -> tuple[Value, Value]:
     """`n + bias`, in the low 22 bits, and `q`, such that `exp(x)` is `2**n * (1 + q)`."""
     n, r = _split(x, bias)
     return n, fma(polynomial(r, _EXP_TAIL), r * r, r)
 
 
-def _power_of_two(biased: Value) -> Value:
+def power_of_two(biased: Value) -> Value:
+    """Of an exponent with its bias, in the low bits."""
     return (biased << 23).convert("bitcast", "float")
 
 
 def _expm1(x: Value) -> Value:
     """For `abs(x) < 87`."""
-    n, q = _reduced(x)
-    scale = _power_of_two(n)
+    n, q = reduced(x)
+    scale = power_of_two(n)
     return fma(scale, q, scale - 1.0)
 
 
 def _exp(x: Value) -> Value:
     # Masked scores are hugely negative; computing an underflow for each would be slow.
     vanishes = x < -104.0
-    n, q = _reduced(vanishes.select(0.0, at_most(x, 89.0)), 2 * _BIAS)
+    n, q = reduced(vanishes.select(0.0, at_most(x, 89.0)), 2 * BIAS)
     half = n >> 1  # two factors reach subnormal numbers and infinity
-    first = _power_of_two(half)
-    return vanishes.select(0.0, fma(first, q, first) * _power_of_two(n - half))
+    first = power_of_two(half)
+    return vanishes.select(0.0, fma(first, q, first) * power_of_two(n - half))
 
 
 def exp_of_nonpositive(x: Value) -> Value:
     """With half the range, one factor can be a constant; at the limit the other is exactly 0."""
-    n, q = _reduced(at_least(x, -(_BIAS + 64) * math.log(2)), _BIAS + 64)
-    scale = _power_of_two(n)
+    n, q = reduced(at_least(x, -(BIAS + 64) * math.log(2)), BIAS + 64)
+    scale = power_of_two(n)
     return fma(scale, q, scale) * 2.0**-64
 
 
 def _sigmoid(x: Value) -> Value:
     # Beyond these limits the sum below is 1 or infinity, so one factor is enough for exp.
-    n, r = _split(at_most(at_least(x, -88.7), 80.0), _BIAS, sign=-1)
+    n, r = _split(at_most(at_least(x, -88.7), 80.0), BIAS, sign=-1)
     # exp(r) is taken as a ratio of cubics, since there is a division anyway.
     even, odd = fma(r * r, 1 / 10, 1.0), fma(r * r, 1 / 120, 0.5)
     rising, falling = fma(r, odd, even), fma(-r, odd, even)
-    return rising / fma(_power_of_two(n), falling, rising)
+    return rising / fma(power_of_two(n), falling, rising)
 
 
 def _tanh(x: Value) -> Value:
-    magnitude = at_most(x.f.intrinsic("fabs", x), 10.0)
-    grown = _expm1(magnitude + magnitude)
-    return x.f.intrinsic("copysign", grown / (grown + 2.0), x)
+    a = at_most(magnitude(x), 10.0)
+    grown = _expm1(a + a)
+    return with_sign(grown / (grown + 2.0), x)
 
 
 def _erf(x: Value) -> Value:
-    magnitude = at_most(x.f.intrinsic("fabs", x), 4.0)
-    ratio = fma(polynomial(magnitude, _LOG_ERFC[1:]), magnitude, _LOG_ERFC[0])
-    return x.f.intrinsic("copysign", _expm1(magnitude * ratio), x)
+    a = at_most(magnitude(x), 4.0)
+    return with_sign(_expm1(a * fma(polynomial(a, _LOG_ERFC[1:]), a, _LOG_ERFC[0])), x)
 
 
-def _log(x: Value) -> Value:
+def log(x: Value) -> Value:
+    """The natural logarithm."""
     is_subnormal = x < 2.0**-126
     bits = is_subnormal.select(x * 2.0**23, x).convert("bitcast", "i32")
     exponent = (bits - 0x3F3504F3) >> 23  # so that the mantissa lies around 1, from sqrt(0.5) up
@@ -123,22 +130,13 @@ def _log(x: Value) -> Value:
     s = m / (m + 2.0)
     tail = s * s * polynomial(s * s, (2 / 3, 2 / 5, 2 / 7, 2 / 9))
     result = fma(n, _LN2_HIGH, fma(n, _LN2_LOW, fma(s, tail - m, m)))
+    return log_or_limit(x, result)
+
+
+def log_or_limit(x: Value, result: Value) -> Value:
+    """The result where `x` is positive and finite, and elsewhere what its logarithm is."""
     special = x.eq(0.0).select(-math.inf, (x < 0.0).select(math.nan, x))
     return ((x > 0.0) & (x < math.inf)).select(result, special)
-
-
-def _sine(x: Value, quarter_turns: int) -> Value:
-    """sin(x + quarter_turns * pi / 2). The angle is reduced in float64, to keep it near a zero."""
-    shifted = fma(x, 1 / math.pi, x.like(quarter_turns / 2)) + ROUNDER
-    turns = (shifted - ROUNDER - quarter_turns / 2).convert("fpext", "double")
-    near = fma(turns, -_PI_LOW, fma(turns, -_PI_HIGH, x.convert("fpext", "double")))
-    r = near.convert("fptrunc", "float")
-    series = [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 7)]
-    value = fma(polynomial(r * r, series) * (r * r), r, r)
-    value = x.f.intrinsic("copysign", at_most(x.f.intrinsic("fabs", value), 1.0), r)
-    sign = shifted.convert("bitcast", "i32") << 31
-    result = (value.convert("bitcast", "i32") ^ sign).convert("bitcast", "float")
-    return result if quarter_turns else x.eq(0.0).select(x, result)
 
 
 APPROXIMATIONS: dict[str, Callable[[Value], Value]] = {
@@ -146,7 +144,5 @@ APPROXIMATIONS: dict[str, Callable[[Value], Value]] = {
     "sigmoid": _sigmoid,
     "tanh": _tanh,
     "erf": _erf,
-    "log": _log,
-    "sin": lambda x: _sine(x, 0),
-    "cos": lambda x: _sine(x, 1),
+    "log": log,
 }

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 
-from congeal.kernels.cpu.approximations import APPROXIMATIONS, MAX_ANGLE
+from congeal.kernels.cpu.angles import INVERSES, MAX_ANGLE, PERIODIC
+from congeal.kernels.cpu.approximations import APPROXIMATIONS, magnitude, with_sign
 from congeal.kernels.cpu.builder import BITS, Value
 from congeal.kernels.cpu.doubles import DOUBLES
 from congeal.kernels.cpu.formats import is_unsigned, rounded
+from congeal.kernels.cpu.hyperbolics import HYPERBOLICS
+from congeal.kernels.cpu.powers import power
 from congeal.kernels.cpu.tables import LOOKED_UP
-from congeal.runtime.dtypes import FLOATS, DType, bool_, float64
+from congeal.runtime.dtypes import FLOATS, DType, bool_
 
 _PLAIN: dict[str, Callable[..., Value]] = {
     "add": operator.add,
@@ -28,19 +32,18 @@ _PLAIN: dict[str, Callable[..., Value]] = {
 _ON_BOOLS = {"add": "bit_or", "maximum": "bit_or", "multiply": "bit_and", "minimum": "bit_and"}
 _INTRINSICS = {name: name for name in ("floor", "ceil", "trunc", "sqrt")}
 _INTRINSICS |= {"abs": "fabs", "round": "rint"}
-_LANE_BY_LANE = {*APPROXIMATIONS, "expm1", "log1p", "pow", "floor_divide", "remainder", "atan2"}
-_LANE_BY_LANE |= {
-    f"{a}{name}{h}" for name in ("sin", "cos", "tan") for a in ("", "a") for h in ("", "h")
-}
+_ANY_FLOAT = {**HYPERBOLICS, **INVERSES, "pow": power}
+POLYNOMIALS = {*APPROXIMATIONS, *PERIODIC, *_ANY_FLOAT}
+_COSTS = {"divide": 6, "sqrt": 6} | dict.fromkeys(POLYNOMIALS, 48) | {"pow": 160}
+_COSTS |= dict.fromkeys((*APPROXIMATIONS, "sin", "cos", "expm1"), 16)
+_COSTS |= {"floor_divide": 200, "remainder": 200}
 _EXACT = {"where", "neg", "abs", "sign", "maximum", "minimum", "less", "less_equal"}
 _EXACT |= {"equal", "not_equal"}
 
 
-def instruction_count(name: str, dtype: DType) -> int:
+def instruction_count(name: str) -> int:
     """A guess at what one vector of a primitive costs."""
-    if name in (DOUBLES if dtype == float64 else APPROXIMATIONS):
-        return 16
-    return 200 if name in _LANE_BY_LANE else 6 if name in ("divide", "sqrt") else 1
+    return _COSTS.get(name, 1)
 
 
 def compute(name: str, dtype: DType, *args: Value) -> Value:
@@ -75,10 +78,12 @@ def _on_floats(name: str, x: Value, *rest: Value, is_constant: bool) -> Value:
         return f.intrinsic(_INTRINSICS[name], x)
     if name in LOOKED_UP and x.element == "float" and f.module.has_avx512:
         return LOOKED_UP[name](x)
-    if name in APPROXIMATIONS and x.element == "float":
-        return APPROXIMATIONS[name](x) if name not in ("sin", "cos") else _periodic(name, x)
-    if name in DOUBLES:
-        return DOUBLES[name](x)
+    if name in APPROXIMATIONS:
+        return (APPROXIMATIONS if x.element == "float" else DOUBLES)[name](x)
+    if name in PERIODIC:
+        return _or_from_library(PERIODIC[name](x), magnitude(x) > MAX_ANGLE, name, x)
+    if name in _ANY_FLOAT:
+        return _ANY_FLOAT[name](x, *rest)
     match name:
         case "less":
             return x < y
@@ -94,9 +99,7 @@ def _on_floats(name: str, x: Value, *rest: Value, is_constant: bool) -> Value:
             return (best | x.ne(x).convert("sext", integer)).convert("bitcast", x.element)
         case "sign":
             return (x > 0).select(1, (x < 0).select(-1, x + 0.0))
-        case "floor_divide" | "remainder":
-            return _float_divmod(x, y)[name == "remainder"]
-    return _from_library(name, x, *rest)
+    return _float_divmod(x, y)[("floor_divide", "remainder").index(name)]
 
 
 def any_lane(flags: Value) -> Value:
@@ -106,11 +109,11 @@ def any_lane(flags: Value) -> Value:
     return flags.f.call("i1", f"llvm.vector.reduce.or.{flags.suffix}", flags)
 
 
-def _periodic(name: str, x: Value) -> Value:
-    """The polynomial, and the C library for the rare angles that it cannot reduce."""
-    result, is_huge = x.f.cell(APPROXIMATIONS[name](x)), x.f.intrinsic("fabs", x) > MAX_ANGLE
-    with x.f.when(any_lane(is_huge)):
-        result.value = is_huge.select(_from_library(name, x), result.value)
+def _or_from_library(usual: Value, is_rare: Value, name: str, *args: Value) -> Value:
+    """The C library's result in the rare lanes."""
+    result = usual.f.cell(usual)
+    with usual.f.when(any_lane(is_rare)):
+        result.value = is_rare.select(_from_library(name, *args), usual)
     return result.value
 
 
@@ -128,8 +131,19 @@ def _from_library(name: str, *args: Value) -> Value:
     return spaces[0].load(element, 0, lanes)
 
 
+def _fmod(x: Value, y: Value) -> Value:
+    """A rounded quotient is at most one too large, and what it leaves is exact."""
+    f, a, b = x.f, magnitude(x), magnitude(y)
+    quotient = f.intrinsic("trunc", a / b)
+    rest = f.intrinsic("fma", -quotient, b, a)
+    is_usual = (quotient < 2.0 ** (23 if x.element == "float" else 52)) & (b < math.inf)
+    return _or_from_library(
+        with_sign((rest < 0).select(rest + b, rest), x), ~is_usual, "fmod", x, y
+    )
+
+
 def _float_divmod(x: Value, y: Value) -> tuple[Value, Value]:
-    f, rest = x.f, _from_library("fmod", x, y)
+    f, rest = x.f, _fmod(x, y)
     wraps = rest.ne(0) & ((rest < 0) ^ (y < 0))
     near = (x - rest) / y - wraps.select(x.like(1), 0)
     whole = f.intrinsic("floor", near)

@@ -11,7 +11,7 @@ from congeal.kernels.layouts import estimate, is_below
 from congeal.kernels.loops import Product
 from congeal.runtime.sizes import Size, product, substitute
 
-TILE_ROWS = 6
+TILE_ROWS = 6  # unless the panel is too wide to leave registers for them
 SIDE = 8  # of the squares in which a right side is transposed; a stretch holds whole ones
 _MAX_BLOCK_ROWS, _MAX_BLOCK_COLUMNS = 192, 256
 _SCRATCH_BYTES = 96 << 10
@@ -40,18 +40,22 @@ class Blocking:
     def __init__(self, kernel: Product, machine: Machine) -> None:
         dtype, others = kernel.left.buffer.dtype, range(len(kernel.outer) - 1)
         self.lanes = machine.lanes(dtype)
+        self.tile_rows = TILE_ROWS if kernel.panel <= machine.registers // 8 * self.lanes else 4
         self.row_axes = [a for a in others if kernel.right.outer[a] == 0 and kernel.outer[a] != 1]
         self.batch_axes = [axis for axis in others if axis not in self.row_axes]
         self.rows = product(kernel.outer[axis] for axis in self.row_axes)
         fitting = machine.level1_bytes // 2 // (kernel.panel * dtype.itemsize)
         self.stretch = max(fitting // SIDE * SIDE, _MIN_STRETCH)
-        if is_below(self.rows, TILE_ROWS) and kernel.across is None:  # no other tile reuses it
+        if is_below(self.rows, self.tile_rows) and kernel.across is None:  # no other tile reuses it
             self.stretch = max(self.stretch, _LONG_STRETCH)
         self._batches = _least(product(kernel.outer[axis] for axis in self.batch_axes))
 
         # Few rows take more columns, so that enough sums are in flight to hide their latency.
-        in_flight = min(8 * self.lanes, _LONE_ROW_BYTES // dtype.itemsize)
-        panels = in_flight // kernel.panel if self.rows == 1 else 1 + is_below(self.rows, 4)
+        in_flight = 8 * self.lanes
+        if len(kernel.depth) == 1:
+            in_flight = min(in_flight, _LONE_ROW_BYTES // dtype.itemsize)
+        is_few = is_below(2 * self.rows, self.tile_rows + 1)
+        panels = in_flight // kernel.panel if self.rows == 1 else 1 + is_few
         panels = min(panels, blocks(estimate(kernel.outer[-1]), kernel.panel))
         self.tile_columns = kernel.panel * (max(panels, 1) if kernel.across is None else 1)
 
@@ -60,7 +64,7 @@ class Blocking:
             tall *= 2
         self.block_rows = _MAX_BLOCK_ROWS
         if isinstance(self.rows, int):
-            self.block_rows = _whole_tiles(blocks(self.rows, tall))
+            self.block_rows = self._whole_tiles(blocks(self.rows, tall))
         widest = min(_SCRATCH_BYTES // (self.block_rows * dtype.itemsize), _MAX_BLOCK_COLUMNS)
         self.block_columns = self._width(kernel.outer[-1], widest, self._batches * tall)
         wide = blocks(estimate(kernel.outer[-1]), self.block_columns)
@@ -84,10 +88,9 @@ class Blocking:
     def height(self, site: Site) -> Int:
         """The rows of each block but the last, which has about as many."""
         f, rows = site.f, site.f.larger(site.size(self.rows), 1)
-        return _whole_tiles(
+        return self._whole_tiles(
             blocks(rows, f.larger(blocks(rows, self.block_rows), self._fewest_tall))
         )
 
-
-def _whole_tiles(rows: Int) -> Any:
-    return blocks(rows, TILE_ROWS) * TILE_ROWS
+    def _whole_tiles(self, rows: Int) -> Any:
+        return blocks(rows, self.tile_rows) * self.tile_rows

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterator
 
 from congeal.kernels import expressions as ex
-from congeal.kernels.cpu.approximations import APPROXIMATIONS
+from congeal.kernels.cpu.arithmetic import POLYNOMIALS
 from congeal.kernels.cpu.builder import Int, Value
 from congeal.kernels.cpu.formats import register_type
 from congeal.kernels.cpu.site import Site
@@ -29,7 +29,7 @@ def arguments(roots: list[Expr], known: Container[Expr]) -> set[Expr]:
 def cuts_in(roots: list[Expr], axis: int) -> list[Expr]:
     """The slow functions, if there are several, and the long formulas that lead up to them."""
     parts = (part for part in ex.walk(roots) if part.axes >> axis & 1)
-    slow = [part for part in parts if part.op in APPROXIMATIONS]
+    slow = [part for part in parts if part.op in POLYNOMIALS]
     cuts: list[Expr] = []
     for part in slow[:_MAX_CUTS] if len(slow) > 1 else ():
         lead = [x for x in ex.walk(part.args, cuts) if x.axes >> axis & 1 and x.dtype in FLOATS]

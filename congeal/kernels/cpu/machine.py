@@ -45,14 +45,13 @@ class Machine:
     def panel_width(self, dtype: DType, columns: Size) -> int:
         """The columns of a register tile: six rows of them leave a few registers for operands.
 
-        It is narrower if that wastes less. One register takes two thirds of the time of two.
+        It is narrower if that wastes less, or has four rows of three registers.
         """
         lanes, most = self.lanes(dtype), self.registers // 8
         if not isinstance(columns, int):
             return lanes * most
-        return lanes * min(
-            range(most, 0, -1), key=lambda n: -(-columns // (n * lanes)) * (max(n, 1.35) + 0.2)
-        )
+        times = {n: max(n, 1.35) + (0.2 if n <= most else 0.6) for n in range(max(most, 3), 0, -1)}
+        return lanes * min(times, key=lambda n: -(-columns // (n * lanes)) * times[n])
 
     def winograd_tiling(self, problem: Problem, batch: Size, count: Sizes) -> Tiling | None:
         """The cheapest tiling of a convolution, or None if a plain product is about as good."""

@@ -6,6 +6,7 @@ outer one, each lane is a row of its own. A row takes one pass for each level of
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterator
 from functools import reduce
@@ -19,12 +20,12 @@ from congeal.kernels.cpu.builder import Function, Int, Value, blocks
 from congeal.kernels.cpu.fission import PIECE, arguments, cuts_in, in_stages
 from congeal.kernels.cpu.formats import register_type
 from congeal.kernels.cpu.frame import KernelFrame
-from congeal.kernels.cpu.jamming import SUMS, jammed, rows_at_once
+from congeal.kernels.cpu.jamming import SUMS, choose_jam, jammed
 from congeal.kernels.cpu.schedule import Schedule, cost_of
 from congeal.kernels.cpu.searching import search
 from congeal.kernels.cpu.site import Site
 from congeal.kernels.cpu.traffic import Traffic
-from congeal.kernels.cpu.transposing import across_tile
+from congeal.kernels.cpu.transposing import Block, Bounds, block_sides
 from congeal.kernels.expressions import Expr
 from congeal.kernels.layouts import estimate, is_below
 from congeal.kernels.loops import Loops, Store
@@ -32,8 +33,6 @@ from congeal.runtime.dtypes import FLOATS, float32
 from congeal.runtime.sizes import product
 
 _UNIT = 2048  # elements of a map in one unit of work
-_TILED_UNIT = 64  # the same along each side, where it transposes
-_WHOLE_SIDE = 192  # a side of the source that is no longer is read from end to end
 _SHORT_ROW = _UNIT // 8
 _SUM_STEPS = 64  # a float sum moves to a float64 total after this many, which keeps it accurate
 _MAX_KEPT_LENGTH = 4096  # of a row whose values are kept on the stack from pass to pass
@@ -91,27 +90,31 @@ class _Nest:
         self.kernel, self.frame, self.split = kernel, frame, len(kernel.outer)
         self.schedule = Schedule(kernel, frame.machine)
         self.axis, self.lanes = self.schedule.axis, self.schedule.lanes
-        self.jam = rows_at_once(kernel, self.schedule)
-        if self.jam > 1:
-            self.kernel = jammed(kernel, self.jam)
+        self.jam = 1
+        if jam := choose_jam(kernel, self.schedule):
+            self.kernel, self.jam = jammed(kernel, jam), jam.rows
             register = frame.machine.lanes(kernel.stores[0].value.dtype)
-            self.lanes = min(self.lanes, SUMS // self.jam * register)
+            self.lanes = min(self.lanes, register << (SUMS // self.jam).bit_length() - 1)
         self.passes = _passes(self.kernel)
         self.slowest = _slowest(self.passes)
         is_map = not kernel.inner and self.schedule.cross is None
         self.cuts = cuts_in(kernel.exprs, self.axis) if is_map and self.axis is not None else []
         self.traffic = Traffic(kernel, self.schedule, frame.machine)
+        self.spans = self._spans()
         self.kept: dict[Expr, Value] = {}  # where the stack holds a value for the whole row
         self.stored: dict[Expr, Expr] = {}  # the load of each that an earlier pass has written
 
     def _spans(self) -> dict[int, int]:
         """The outer axes of which a unit takes more than one position, and how many."""
         outer, axis, cross = self.kernel.outer, self.axis, self.schedule.cross
+        if patch := self.schedule.patch:
+            span = _UNIT // math.prod(patch.shape) * patch.shape[0]
+            return dict(enumerate((span, *patch.shape[1:]), patch.axis))
         if axis is None or self.schedule.is_inner:
             return {}
         if cross is not None:
-            is_short = is_below(outer[cross], _WHOLE_SIDE + 1)
-            return {axis: _TILED_UNIT, cross: _WHOLE_SIDE if is_short else _TILED_UNIT}
+            along, across = block_sides(outer[cross], self.schedule.crossing, self.lanes)
+            return {axis: along, cross: across}
         if self.kernel.inner:
             return {axis: self.lanes}
         spans = {axis: PIECE if self.cuts else _UNIT}
@@ -121,23 +124,24 @@ class _Nest:
         return spans
 
     def write(self) -> None:
-        kernel, spans = self.kernel, self._spans()
+        kernel, spans = self.kernel, self.spans
 
         def grid(site: Site) -> list[Int]:
             return [blocks(site.size(n), spans.get(a, 1)) for a, n in enumerate(kernel.outer)]
 
-        per_cycle = 2 * min(self.lanes, self.frame.machine.lanes(float32))
+        lanes = self.schedule.patch.lanes if self.schedule.patch else self.lanes
+        per_cycle = 2 * min(lanes, self.frame.machine.lanes(float32))
         work = product(kernel.shape) * self.jam * self.schedule.cost
         with self.frame.body(grid, work, per_cycle) as top:
             top.f.hides_counters = self.schedule.is_inner
             top.hoist(kernel.exprs)
             self.traffic.begin(top)
             for version in _with_and_without_nan(top, kernel):
-                self._units(version, spans)
+                self._units(version)
             self.traffic.end(top)
 
-    def _units(self, top: Site, spans: dict[int, int]) -> None:
-        kernel = self.kernel
+    def _units(self, top: Site) -> None:
+        kernel, spans = self.kernel, self.spans
         with self.frame.units(top, alternates=self.jam > 1) as place:
             site = top.at({a: position for a, position in enumerate(place) if a not in spans})
             site.hoist(kernel.exprs)
@@ -145,11 +149,14 @@ class _Nest:
             for a, span in spans.items():
                 start = 0 if is_below(kernel.outer[a], span + 1) else place[a] * span
                 bounds[a] = start, site.f.smaller(start + span, site.size(kernel.outer[a]))
-            for line in self._lines(site, bounds):
-                for row in self._rows(line, bounds):
-                    self._row(row)
+            if patch := self.schedule.patch:
+                rows = patch.loop(site, *bounds[patch.axis])
+            else:
+                rows = (row for x in self._lines(site, bounds) for row in self._rows(x, bounds))
+            for row in rows:
+                self._row(row)
 
-    def _lines(self, site: Site, bounds: dict[int, tuple[Int, Int]]) -> Iterator[Site]:
+    def _lines(self, site: Site, bounds: dict[int, Bounds]) -> Iterator[Site]:
         """Loop over the axis of a unit that has no part in its vectors, if there is one."""
         if not (others := bounds.keys() - {self.axis, self.schedule.cross}):
             yield site
@@ -160,7 +167,7 @@ class _Nest:
             line.hoist(self.kernel.exprs)
             yield line
 
-    def _rows(self, site: Site, bounds: dict[int, tuple[Int, Int]]) -> Iterator[Site]:
+    def _rows(self, site: Site, bounds: dict[int, Bounds]) -> Iterator[Site]:
         """Loop over the rows of one unit."""
         axis, cross, lanes, outer = self.axis, self.schedule.cross, self.lanes, self.kernel.outer
         if axis is None or not bounds:
@@ -174,16 +181,22 @@ class _Nest:
 
             yield from in_stages(self.kernel.exprs, self.cuts, bounds[axis][0], vectors)
         else:
-            with site.f.loop(*bounds[cross], lanes) as start:
-                count = site.f.smaller(bounds[cross][1] - start, lanes)
-                count = (
-                    lanes if isinstance(size := outer[cross], int) and size % lanes == 0 else count
-                )
-                for vector in site.vectors(axis, *bounds[axis], lanes, outer[axis]):
-                    loads = self.schedule.crossing
-                    for row in across_tile(vector, bounds[axis][1], cross, start, count, loads):
-                        self.traffic.fetch_next_tile(row)
-                        yield row
+            yield from self._transposed_rows(site, axis, cross, bounds)
+
+    def _transposed_rows(
+        self, site: Site, axis: int, cross: int, bounds: dict[int, Bounds]
+    ) -> Iterator[Site]:
+        outer, lanes, along, across = self.kernel.outer, self.lanes, bounds[axis], bounds[cross]
+        block = Block(site.f, self.schedule.crossing, [self.spans[axis], self.spans[cross]], lanes)
+        is_even = isinstance(size := outer[cross], int) and size % lanes == 0
+        for vector in site.vectors(axis, *along, lanes, outer[axis]):
+            block.fill(vector, along, cross, across, is_even)
+        with site.f.loop(*across) as row:
+            line = site.at({cross: row})
+            line.hoist(self.kernel.exprs)
+            for vector in line.vectors(axis, *along, lanes, outer[axis]):
+                block.read(vector, row - across[0], vector.position[axis] - along[0])
+                yield vector
 
     def _row(self, site: Site) -> None:
         """A row of dynamic length that repeats slow work has a short and a long version."""
@@ -199,7 +212,7 @@ class _Nest:
     def _repeats_slow_work(self) -> bool:
         found = [set(ex.walk(one.roots)) for one in self.passes]
         repeated = (part for a, b in combinations(found, 2) for part in a & b)
-        return any(x.axes >> self.split and instruction_count(x.op, x.dtype) > 8 for x in repeated)
+        return any(x.axes >> self.split and instruction_count(x.op) > 8 for x in repeated)
 
     def _all_passes(self, site: Site, room: int) -> None:
         """`room` is the length of row that the stack should keep values for, or 0."""

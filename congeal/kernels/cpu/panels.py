@@ -8,8 +8,9 @@ from typing import Any
 from congeal.kernels.cpu import formats
 from congeal.kernels.cpu.blocking import SIDE, Blocking
 from congeal.kernels.cpu.builder import Int, Value, blocks
+from congeal.kernels.cpu.lanes import first_lanes, load_lanes
 from congeal.kernels.cpu.prefetching import LINE_BYTES
-from congeal.kernels.cpu.site import Site, first_lanes, load_lanes
+from congeal.kernels.cpu.site import Site
 from congeal.kernels.cpu.transposing import transposed
 from congeal.kernels.loops import Product
 from congeal.runtime.sizes import Sizes

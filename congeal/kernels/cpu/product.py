@@ -24,6 +24,7 @@ from congeal.kernels.loops import Product
 from congeal.runtime.sizes import product
 
 _FETCHING_ROWS = 24  # with fewer, there is too little arithmetic to hide memory behind
+_FEW_TAPS = 5
 _FAR_ELEMENTS = 1 << 16  # an epilogue with less output than this finds its operands in the cache
 
 
@@ -142,11 +143,11 @@ class _Tiles:
 
         Two rows alone would wait for their sums, so 6 + 2 become 4 + 4; an odd count overhangs.
         """
-        rows = self.cut.rows
-        if isinstance(rows, int) and rows < TILE_ROWS:
+        rows, tallest = self.cut.rows, self.cut.tile_rows
+        if isinstance(rows, int) and rows < tallest:
             return [(0, rows, rows)]
-        if isinstance(rows, int) and rows % TILE_ROWS in (0, 5):
-            return [(0, count, TILE_ROWS)]
+        if tallest < TILE_ROWS or (isinstance(rows, int) and rows % TILE_ROWS in (0, 5)):
+            return [(0, count, tallest)]
         even = self.f.larger((count + 1) // 2 * 2, 4)
         end = even - 4 * (even * 2 % TILE_ROWS // 2)  # the last that leaves a multiple of 4
         return [(0, end, TILE_ROWS), (end, count, 4)]
@@ -156,9 +157,14 @@ class _Tiles:
         rows = [self.starts.load("ptr", row + number) for number in range(height)]
         sums = Sums(f.constant(element, 0, self.lanes), height, len(self.panels.sources))
         with ExitStack() as loops:
-            position = dict(enumerate(loops.enter_context(f.loop(*bounds)) for bounds in ranges))
-            across = offset_at(site, self.kernel.left.depth, position)
-            sums.add([start.at(across, element) for start in rows], self.panels.vectors(position))
+            # The taps along a window's row are too few for a loop.
+            *others, (low, high) = ranges
+            taps = high if others and isinstance(high, int) and high <= _FEW_TAPS else 0
+            outer = [loops.enter_context(f.loop(*bounds)) for bounds in others]
+            for last in range(taps) or [loops.enter_context(f.loop(low, high))]:
+                position = dict(enumerate([*outer, last]))
+                across = offset_at(site, self.kernel.left.depth, position)
+                sums.add([at.at(across, element) for at in rows], self.panels.vectors(position))
         pitch = self.cut.block_columns
         sums.store(scratch.at(row * pitch, element), pitch, self._adds(ranges))
 
@@ -167,7 +173,10 @@ class _Tiles:
     ) -> None:
         f, kernel, ((start, stop),) = self.f, self.kernel, ranges
         (length,), step = kernel.depth, site.size(kernel.left.depth[0])
-        is_unrolled, static_step = height == TILE_ROWS, step if isinstance(step, int) else None
+        is_unrolled, static_step = (
+            height == self.cut.tile_rows,
+            step if isinstance(step, int) else None,
+        )
         is_even = is_unrolled and isinstance(length, int) and length % UNROLL == 0
         shape = self.element, self.lanes, height, kernel.panel, static_step, is_unrolled, is_even
         name, source = shared_tiles(TileShape(*shape))

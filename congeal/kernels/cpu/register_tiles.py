@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -23,10 +24,12 @@ class Sums:
 
     def add(self, addresses: Sequence[Value], vectors: Sequence[Value]) -> None:
         """To each row, add the vectors times the number at that row's address."""
-        for address, cells in zip(addresses, self._cells, strict=True):
-            factor = address.load(vectors[0].element).splat(self._lanes)
-            for cell, vector in zip(cells, vectors, strict=True):
-                cell.value = factor.f.intrinsic("fmuladd", factor, vector, cell.value)
+        factor = functools.cache(lambda n: addresses[n].load(vectors[0].element).splat(self._lanes))
+        places = itertools.product(range(len(addresses)), range(len(vectors)))
+        # Whichever are fewer stay in registers, while the others pass through.
+        for row, column in sorted(places, key=lambda at: at[len(addresses) < len(vectors)]):
+            cell = self._cells[row][column]
+            cell.value = cell.value.f.intrinsic("fmuladd", factor(row), vectors[column], cell.value)
 
     def store(self, corner: Value, pitch: Int, adds: Value | bool) -> None:
         """Write the tile, or add it to what is there."""

@@ -7,7 +7,9 @@ from collections.abc import Container, Sequence
 from congeal.kernels import expressions as ex
 from congeal.kernels.cpu.arithmetic import instruction_count
 from congeal.kernels.cpu.builder import blocks
+from congeal.kernels.cpu.lanes import MOST_WINDOWS
 from congeal.kernels.cpu.machine import Machine
+from congeal.kernels.cpu.patches import Patch, patches_for
 from congeal.kernels.expressions import Expr
 from congeal.kernels.layouts import estimate, is_below, is_broadcast_step
 from congeal.kernels.loops import Loops
@@ -20,7 +22,7 @@ _LONG = 160  # instructions in a loop body, beyond which four vectors at once co
 def cost_of(exprs: Sequence[Expr], known: Container[Expr] = ()) -> int:
     """Roughly how many instructions one vector of these takes."""
     return sum(
-        3 if expr.op == "load" else instruction_count(expr.op, expr.dtype)
+        3 if expr.op == "load" else instruction_count(expr.op)
         for expr in ex.walk(exprs, known)
         if expr.axes and expr.args
     )
@@ -34,7 +36,7 @@ class Schedule:
     """The choices for one kernel.
 
     Attributes:
-        axis: the axis whose positions are the lanes, or None for scalar code.
+        axis: the axis whose positions are the lanes, or None for scalar code and for patches.
         cross: an outer axis along which the loads in `crossing` are adjacent instead. They are
             read in square tiles, which are transposed in registers.
     """
@@ -46,6 +48,14 @@ class Schedule:
         split, shape = len(kernel.outer), kernel.shape
         free = [a for a in range(len(shape)) if not split <= a < split + kernel.ordered]
         self.axis = min((a for a in free if shape[a] != 1), key=self._price, default=None)
+        self.patch = None if self.axis is None else self._cheaper_patch(self.axis)
+        # A scan along the last axis would gather its rows and scatter them again.
+        is_slow = (
+            kernel.ordered
+            and self.axis is not None
+            and self._price(self.axis)[0] > 0.75 * self.cost
+        )
+        self.axis = None if self.patch or is_slow else self.axis
         self.is_inner = self.axis is not None and self.axis >= split
         self.cross, self.crossing = self._crossing(self.axis)
         self.lanes = 1 if self.axis is None else self._lanes(self.axis)
@@ -63,11 +73,19 @@ class Schedule:
     def _price(self, axis: int) -> tuple[float, int]:
         """Instructions for each element; of equal axes the last wins."""
         kernel, width = self._kernel, self._machine.lanes(float32)
-        scattered = sum(_is_scattered(self._strides(store.at)[axis]) for store in kernel.stores)
+        steps = [self._strides(store.at)[axis] for store in kernel.stores]
+        near = range(2, MOST_WINDOWS + 1) if kernel.ordered and self._machine.has_avx512 else ()
+        scattered = sum(0.25 if step in near else _is_scattered(step) for step in steps)
         length = max(estimate(kernel.shape[axis]), 1)
         each = self.cost + 2 * width * (len(self._gathered(axis)) + 2 * scattered)
         ending = 8 / max(estimate(product(kernel.inner)), 1) if axis >= len(kernel.outer) else 0
         return each * blocks(length, width) / length + ending, -axis
+
+    def _cheaper_patch(self, axis: int) -> Patch | None:
+        patches = patches_for(self._kernel, self._register_lanes(), self.cost)
+        prices = {patch: patch.price(self._kernel, self.cost) for patch in patches}
+        best = min(prices, key=prices.__getitem__, default=None)
+        return best if best and prices[best] < self._price(axis)[0] else None
 
     def _crossing(self, axis: int | None) -> tuple[int | None, list[Expr]]:
         kernel = self._kernel
@@ -80,12 +98,15 @@ class Schedule:
                 return cross, loads
         return None, []
 
+    def _register_lanes(self, is_inner: bool = False) -> int:
+        stored = [s.buffer.dtype for s in self._kernel.stores if not (is_inner and s.per_row)]
+        widest = max([4, *(dtype.itemsize for dtype in stored + [x.dtype for x in self._loads])])
+        return self._machine.vector_bytes // widest
+
     def _lanes(self, axis: int) -> int:
         """Several registers at once, to hide the latency of sums and polynomials."""
         kernel = self._kernel
-        stored = [s.buffer.dtype for s in kernel.stores if not (self.is_inner and s.per_row)]
-        widest = max([4, *(dtype.itemsize for dtype in stored + [x.dtype for x in self._loads])])
-        lanes, length = self._machine.vector_bytes // widest, kernel.shape[axis]
+        lanes, length = self._register_lanes(self.is_inner), kernel.shape[axis]
         most = 1 if self._gathered(axis) else 4 if self.cost <= _LONG else 2
         if not isinstance(length, int):  # a row may well be short
             return lanes * min(most, 4 if len(kernel.shape) == 1 else 2)

@@ -3,28 +3,39 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from itertools import pairwise
+from typing import Any, TypeAlias
 
 from congeal.kernels import expressions as ex
 from congeal.kernels.cpu import approximations, formats, tables
 from congeal.kernels.cpu.arithmetic import compute, extreme
-from congeal.kernels.cpu.builder import BITS, Function, Int, Value
+from congeal.kernels.cpu.builder import Function, Int, Value
+from congeal.kernels.cpu.lanes import (
+    first_lanes,
+    load_lanes,
+    load_places,
+    store_lanes,
+    store_places,
+    stream,
+)
 from congeal.kernels.expressions import Buffer, Expr
 from congeal.kernels.layouts import is_broadcast_step
 from congeal.kernels.loops import Store
 from congeal.runtime.dtypes import float32, float64
 from congeal.runtime.sizes import Size, terms_of
 
-MAX_SIFTED_STEP = 4  # up to here, loading all and dropping some is faster than a gather
+# From lane to lane; or the distance of each lane from the first.
+_Step: TypeAlias = "Int | tuple[int, ...]"
 
 
 @dataclass
 class Site:
     """`lanes` neighbouring positions along `axis`, of which `mask` may switch some off.
 
-    A value that is the same in every lane stays a scalar.
+    In a patch the lanes run through several axes instead, and `patch` has each one's distances
+    from `position`. A value that is the same in every lane stays a scalar.
     """
 
     f: Function
@@ -34,6 +45,7 @@ class Site:
     axis: int | None = None
     lanes: int = 1
     mask: Value | None = None
+    patch: dict[int, Sequence[int]] = field(default_factory=dict)
     streaming: dict[Buffer, Value] = field(default_factory=dict)  # whether to bypass the caches
     numbers: Container[Expr] = ()  # scalars that are known not to be NaN
 
@@ -103,24 +115,30 @@ class Site:
             total += math.prod(floats, start=total.like(factor))
         return total
 
-    def _line(self, index: Expr) -> tuple[Int, Int]:
+    def _line(self, index: Expr) -> tuple[Int, _Step]:
         """An index in the first lane, and its step from lane to lane."""
         offset, strides = index.attr
         moving = [(axis, self.size(by)) for axis, by in enumerate(strides) if by != 0]
         first = sum((by * self.position[axis] for axis, by in moving), self.size(offset))
+        if self.patch:
+            places = patch_places(self.patch, strides)
+            return first + places[0], _step_through(places, self.lanes)
         return first, next((by for axis, by in moving if axis == self.axis), 0)
 
-    def _steps(self, step: Int) -> Value:
-        if isinstance(step, int):
-            return self.f.vector("i64", [lane * step for lane in range(self.lanes)])
-        return self._steps(1) * step
+    def _steps(self, step: _Step) -> Value:
+        if isinstance(step, Value):
+            return self._steps(1) * step
+        return self.f.vector("i64", self._places(step))
+
+    def _places(self, step: int | tuple[int, ...]) -> Sequence[int]:
+        return step if isinstance(step, tuple) else [lane * step for lane in range(self.lanes)]
 
     def _index(self, index: Expr) -> Value:
         first, step = self._line(index)
         is_uniform = self.lanes == 1 or (isinstance(step, int) and step == 0)
         return self.f.integer(first) if is_uniform else self._steps(step) + first
 
-    def address(self, buffer: Buffer, at: Expr, shift: Expr) -> tuple[Value, Int]:
+    def address(self, buffer: Buffer, at: Expr, shift: Expr) -> tuple[Value, _Step]:
         """The first lane's address and the step to the next; or an address for each lane."""
         element, (first, step) = formats.memory_type(buffer.dtype), self._line(at)
         address = self.operand(buffer).at(first, element)
@@ -141,7 +159,7 @@ class Site:
             return formats.from_memory(address.load(element), buffer.dtype)
         mask = allowed and allowed.splat(self.lanes)
         mask = mask & self.mask if mask and self.mask else mask or self.mask
-        if isinstance(step, int) or address.lanes > 1:
+        if not isinstance(step, Value) or address.lanes > 1:
             return formats.from_memory(self._fetch(element, address, step, mask), buffer.dtype)
         raw = f.cell(f.constant(element, 0, self.lanes))
         for is_adjacent in f.either(step.eq(1)):
@@ -151,12 +169,14 @@ class Site:
                 raw.value = self._fetch(element, address, 1 if is_adjacent else step, mask)
         return formats.from_memory(raw.value, buffer.dtype)
 
-    def _fetch(self, element: str, address: Value, step: Int, mask: Value | None) -> Value:
-        if address.lanes == 1 and isinstance(step, int) and 1 < step <= MAX_SIFTED_STEP:
-            return _sifted(address, element, self.lanes, step, mask)
-        if address.lanes > 1 or not (isinstance(step, int) and step == 1):
-            address = address.at(self._steps(step), element)
-        return load_lanes(address, element, self.lanes, mask)
+    def _fetch(self, element: str, address: Value, step: _Step, mask: Value | None) -> Value:
+        if address.lanes > 1 or isinstance(step, Value) or step == 0:
+            return load_lanes(address.at(self._steps(step), element), element, self.lanes, mask)
+        if step == 1:
+            return load_lanes(address, element, self.lanes, mask)
+        # The spare lanes of a patch repeat its last one, so they need no mask.
+        is_safe = isinstance(step, tuple)
+        return load_places(address, element, self._places(step), None if is_safe else mask)
 
     def store(self, stores: Sequence[Store]) -> None:
         """Everything is read before anything is written, since an output may lie over an input."""
@@ -173,13 +193,29 @@ class Site:
             )
         raw = formats.to_memory(value, dtype).splat(self.lanes)
         address, step = self.address(store.buffer, store.at, store.shift)
+        if address.lanes == 1 and isinstance(step, int) and step not in (0, 1):
+            store_places(address, raw, self._places(step), self.mask)
+            return
         if self.lanes > 1 and (address.lanes > 1 or not (isinstance(step, int) and step == 1)):
             address = address.at(self._steps(step), raw.element)
         is_whole = self.lanes > address.lanes and self.mask is None
         if is_whole and store.buffer in self.streaming:
-            _stream(address, raw, self.streaming[store.buffer])
+            stream(address, raw, self.streaming[store.buffer])
         else:
             store_lanes(address, raw, self.mask)
+
+
+def patch_places(patch: Mapping[int, Sequence[int]], strides: Sequence[Any]) -> list[int]:
+    """What each lane of a patch adds to an index, whose strides along the patch are static."""
+    moves = [[at * by for at in patch[axis]] for axis, by in enumerate(strides) if axis in patch]
+    return [sum(lane) for lane in zip(*moves, strict=True)] or [0]
+
+
+def _step_through(places: list[int], lanes: int) -> _Step:
+    steps = {later - earlier for earlier, later in pairwise(places)} or {0}
+    if len(steps) == 1:
+        return steps.pop()
+    return tuple(places[min(lane, len(places) - 1)] - places[0] for lane in range(lanes))
 
 
 def _is_below_maximum(expr: Expr) -> bool:
@@ -188,68 +224,3 @@ def _is_below_maximum(expr: Expr) -> bool:
         return False
     element, top = expr.args
     return top.op == "reduce" and top.attr[0] == "maximum" and top.args == (element,)
-
-
-def _stream(address: Value, data: Value, is_wanted: Value) -> None:
-    """Only whole cache lines may bypass the caches."""
-    is_aligned = (address.convert("ptrtoint", "i64") & 63).eq(0)
-    for bypasses in address.f.either(is_wanted & is_aligned):
-        if bypasses:
-            address.f.line(f"store {data}, {address}, align 64, !nontemporal !{{i32 1}}")
-        else:
-            address.store(data)
-
-
-def first_lanes(f: Function, count: Int, lanes: int) -> Value:
-    """A mask that leaves on the first `count` lanes."""
-    if isinstance(count, int):
-        return f.vector("i1", [lane < count for lane in range(lanes)])
-    return f.vector("i32", range(lanes)) < count.convert("trunc", "i32")
-
-
-def _masked(name: str, data: Value, address: Value, mask: Value | None) -> tuple[str, list[Value]]:
-    f = data.f
-    alignment, every = (
-        f.constant("i32", BITS[data.element] // 8),
-        f.constant("i1", True, data.lanes),
-    )
-    return f"llvm.masked.{name}.{data.suffix}.{address.suffix}", [address, alignment, mask or every]
-
-
-def load_lanes(address: Value, element: str, lanes: int, mask: Value | None) -> Value:
-    """Adjacent elements, or those at a vector of addresses; 0 in the lanes that are off."""
-    if address.lanes == 1 and mask is None:
-        return address.load(element, 0, lanes)
-    blank = address.f.constant(element, 0, lanes)
-    name, args = _masked("load" if address.lanes == 1 else "gather", blank, address, mask)
-    return address.f.call(element, name, *args, blank, lanes=lanes)
-
-
-def _sifted(address: Value, element: str, lanes: int, step: int, mask: Value | None) -> Value:
-    """Every `step`th element, from whole vectors of which the last ends with the last element."""
-    places, result = [lane * step for lane in range(lanes)], None
-    for start in [*range(0, (step - 1) * lanes, lanes), places[-1] - lanes + 1]:
-        wanted = [at // step if at % step == 0 else lanes for at in range(start, start + lanes)]
-        spread = mask and mask.shuffle(wanted, mask.like(False))
-        part = load_lanes(address.at(start, element), element, lanes, spread)
-        picks = [
-            lanes + at - start if 0 <= at - start < lanes else n for n, at in enumerate(places)
-        ]
-        result = (result or part).shuffle(picks, part)
-    assert result is not None
-    return result
-
-
-def store_lanes(address: Value, data: Value, mask: Value | None) -> None:
-    """The inverse of `load_lanes`."""
-    if address.lanes == 1 and mask is None:
-        address.store(data)
-    elif address.lanes == 1 and mask and mask.text.startswith("<"):
-        # A constant mask is from `first_lanes`. Some CPUs take ten times as long to store under it.
-        start, count = 0, mask.text.count("true")
-        for length in (1 << bit for bit in range(count.bit_length())[::-1] if count >> bit & 1):
-            address.store(data.shuffle(range(start, start + length)), start)
-            start += length
-    else:
-        name, args = _masked("store" if address.lanes == 1 else "scatter", data, address, mask)
-        address.f.call("void", name, data, *args)

@@ -8,7 +8,8 @@ from congeal.kernels.cpu import formats
 from congeal.kernels.cpu.builder import Int, Value, blocks
 from congeal.kernels.cpu.frame import KernelFrame
 from congeal.kernels.cpu.interpolation import image_spectrum
-from congeal.kernels.cpu.site import Site, first_lanes, load_lanes
+from congeal.kernels.cpu.lanes import first_lanes, load_lanes
+from congeal.kernels.cpu.site import Site
 from congeal.kernels.loops import Factor
 from congeal.kernels.winograd import Spectra, Tiles
 from congeal.runtime.sizes import product

@@ -7,7 +7,7 @@ from collections import Counter
 from congeal.kernels import expressions as ex
 from congeal.kernels.cpu.builder import Value
 from congeal.kernels.cpu.machine import Machine
-from congeal.kernels.cpu.prefetching import LINE_BYTES, prefetch, prefetch_streams, streams
+from congeal.kernels.cpu.prefetching import LINE_BYTES, prefetch_streams, streams
 from congeal.kernels.cpu.schedule import Schedule
 from congeal.kernels.cpu.site import Site
 from congeal.kernels.layouts import is_below
@@ -59,11 +59,6 @@ class Traffic:
             last = len(self._kernel.shape) - 1
             further = site.at({last: site.position[last] + _LEAD})
             prefetch_streams(further, self._fetched[turn::turns], self._lanes)
-
-    def fetch_next_tile(self, site: Site) -> None:
-        """A transpose writes more streams at once than the processor can follow."""
-        for store in self._kernel.stores if site.mask is None else ():
-            prefetch(site.address(store.buffer, store.at, ex.NO_SHIFT)[0].at(LINE_BYTES, "i8"))
 
     def fetch_next_row(self, site: Site, turn: int, turns: int) -> None:
         """Prefetch the same place in the next row. Several passes over this one take turns."""

@@ -18,9 +18,10 @@ from congeal.kernels.cpu.arithmetic import any_lane
 from congeal.kernels.cpu.builder import Int, Module, Value, blocks
 from congeal.kernels.cpu.frame import KernelFrame, shared_function, site_with, store_operand
 from congeal.kernels.cpu.interpolation import filter_spectrum, interpolated
+from congeal.kernels.cpu.lanes import first_lanes
 from congeal.kernels.cpu.machine import Machine
 from congeal.kernels.cpu.prefetching import LINE_BYTES, prefetch
-from congeal.kernels.cpu.site import Site, first_lanes
+from congeal.kernels.cpu.site import Site
 from congeal.kernels.cpu.spectra import corner_of, pixel_at
 from congeal.kernels.cpu.tiling import few_tiles
 from congeal.kernels.winograd import Winograd

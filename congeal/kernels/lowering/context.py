@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -87,7 +88,11 @@ class Lowering:
 
     def _count_uses(self, block: Block) -> None:
         self._results.update(block.results)
-        for value in [*(value for op in block.ops for value in op.inputs), *block.results]:
+        # In `x * x` both sides are one expression.
+        read = (
+            set(op.inputs) if op.primitive.kind == "elementwise" else op.inputs for op in block.ops
+        )
+        for value in itertools.chain(*read, block.results):
             self._uses[value] += 1 if value.block is block else 2
         for op in block.ops:
             for region in op.regions:

@@ -10,6 +10,7 @@ from congeal.kernels.loops import Factor, Store
 from congeal.kernels.lowering import conditions
 from congeal.kernels.lowering.context import Lowering, lowers
 from congeal.kernels.lowering.products import contract
+from congeal.kernels.lowering.reductions import reduce
 from congeal.kernels.lowering.windows import MAX_TAPS, Framed, framed_input, sliding, unrolled
 from congeal.kernels.winograd import Problem, Spectra, Tiles, Tiling, TilingTarget, Winograd
 from congeal.runtime import prims
@@ -18,7 +19,8 @@ from congeal.runtime.sizes import Sizes, product
 
 _CHANNELS_LAST = [0, 2, 3, 1]
 _NARROW = 4  # filters in a group
-_FEW_TAPS, _SHORT_ROW, _MANY_CHANNELS = 9, 12, 16
+_FEW_FILTERS = 8
+_FEW_TAPS, _MANY_TAPS, _SHORT_ROW, _MANY_CHANNELS = 9, 26, 12, 16
 
 
 @lowers(prims.conv2d)
@@ -29,25 +31,48 @@ def _conv2d(
     lower.require(conditions.windows_fit(x.shape[2:], kernel, stride, dilation, count))
     image, w = framed_input(lower, x).cast(accumulator(dtype)), w.cast(accumulator(dtype))
     problem = Problem(w.expr.dtype, w.shape[1], w.shape[0], kernel, stride)  # type: ignore[arg-type]
-    # Splitting into phases copies the windows' whole reach, which an empty result need not have.
-    is_static = all(isinstance(size, int) for size in (*count, *x.shape[2:]))
-    can_tile = groups == 1 and dilation == (1, 1) and (stride == (1, 1) or is_static)
-    tiling = None
-    if can_tile and isinstance(lower.target, TilingTarget):
-        tiling = lower.target.winograd_tiling(problem, x.shape[0], count)
     geometry = stride, dilation, groups, count
-    is_narrow = groups > 1 and problem.filters <= _NARROW * groups
+    share, taps = problem.filters // groups, product(w.shape[1:])
+    is_narrow = groups > 1 and share <= _NARROW
     # With so little arithmetic, putting the channels first again would take most of the time.
-    is_light = is_below(product(w.shape[1:]), _FEW_TAPS + 1) and stride == (1, 1)
-    if is_light and _leaves_block(lower) and not is_below(count[1], _SHORT_ROW):
-        is_narrow, tiling = True, None
-    if tiling:
-        out = _by_tiles(lower, image, w, problem, tiling, count)
-    elif is_narrow and product(w.shape[1:]) in range(1, MAX_TAPS + 1):
+    is_light = is_below(taps, _FEW_TAPS + 1) and stride == (1, 1)
+    has_rows = not is_below(count[1], _SHORT_ROW)
+    if is_light and has_rows and _leaves_block(lower):
+        is_narrow = True
+    is_first = image.inside.preferred_order()[-1] != 1 or problem.channels < _MANY_CHANNELS
+    is_pointwise = kernel == stride == (1, 1) and _leaves_block(lower)
+    if _suits_channels_last(image, w, stride):
+        out = _by_channel(lower, image, w, *geometry)
+    elif is_narrow and taps in range(1, MAX_TAPS + 1):
         out = _by_formula(lower, image, w, *geometry)
+    elif is_first and has_rows and stride[1] == 1 and (share <= _FEW_FILTERS or is_pointwise):
+        out = _by_planes(lower, image, w, *geometry)
+    elif share > _NARROW and (tiling := _tiling(lower, x, problem, dilation, groups, count)):
+        out = _by_tiles(lower, image, w, problem, tiling, count)
     else:
         out = _by_product(lower, image, w, *geometry)
     return out.restored(_CHANNELS_LAST).cast(dtype)
+
+
+def _tiling(
+    lower: Lowering, x: Lazy, problem: Problem, dilation: Sizes, groups: int, count: Sizes
+) -> Tiling | None:
+    # Splitting into phases copies the windows' whole reach, which an empty result need not have.
+    is_static = all(isinstance(size, int) for size in (*count, *x.shape[2:]))
+    can_tile = groups == 1 and dilation == (1, 1) and (problem.stride == (1, 1) or is_static)
+    if can_tile and isinstance(lower.target, TilingTarget):
+        return lower.target.winograd_tiling(problem, x.shape[0], count)
+    return None
+
+
+def _suits_channels_last(image: Framed, w: Lazy, stride: Sizes) -> bool:
+    """Whether it is depthwise, and a vector across the channels beats one along a row."""
+    if w.shape[:2] != (image.inside.shape[1], 1) or 0 in w.shape:
+        return False
+    # Along a row, it would have to skip pixels, or load many that straddle cache lines.
+    is_worth_turning = stride[1] != 1 or not is_below(product(w.shape[2:]), _MANY_TAPS)
+    is_wide = not is_below(w.shape[0], _MANY_CHANNELS)
+    return (is_worth_turning and is_wide) or image.inside.preferred_order()[-1] == 1
 
 
 def _leaves_block(lower: Lowering) -> bool:
@@ -77,24 +102,37 @@ def _by_product(lower: Lowering, image: Framed, w: Lazy, *geometry: Any) -> Lazy
     return lower.reshaped(out, (*out.shape[:3], w.shape[0]))
 
 
-def _by_formula(lower: Lowering, image: Framed, w: Lazy, *geometry: Any) -> Lazy:
-    """For groups too narrow to fill a vector: it runs across the groups, or else along a row."""
-    is_depthwise = w.shape[:2] == (image.inside.shape[1], 1)
-    # A vector along a row would have to skip pixels.
-    is_worth_turning = geometry[0][1] != 1 and not is_below(w.shape[0], _MANY_CHANNELS)
-    is_last = is_depthwise and (is_worth_turning or image.inside.preferred_order()[-1] == 1)
-    x = image.stored(lower, _CHANNELS_LAST if is_last else [0, 1, 2, 3])
-    w = (
-        lower.copied(w.transposed([1, 2, 3, 0])).restored([1, 2, 3, 0])
-        if is_last
-        else lower.stored(w)
-    )
+def _by_planes(lower: Lowering, image: Framed, w: Lazy, *geometry: Any) -> Lazy:
+    """The pixels of a row are the columns, and the channels stay first."""
+    patches, filters = _terms(image.stored(lower, [0, 1, 2, 3]), lower.dense(w), *geometry)
+    order, (batch, *count) = [0, 3, 1, 4, 2, 5, 6, 7], patches.shape[:3]
+    if patches.strides[1] == count[1]:  # then one row runs on into the next
+        patches = patches.reshaped((batch, 1, product(count), *patches.shape[3:]))
+    out = contract(lower, filters.transposed(order), patches.transposed(order), 5)
+    out = lower.reshaped(out.transposed([0, 1, 3, 2, 4]), (batch, w.shape[0], *count))
+    return out.transposed(_CHANNELS_LAST)
+
+
+def _products(x: Lazy, w: Lazy, *geometry: Any) -> Lazy:
     patches, filters = _terms(x, w, *geometry)
     shape = (*patches.shape[:4], *filters.shape[4:])
-    sums = unrolled(Lazy(shape, ex.apply("multiply", patches.expr, filters.expr)), 3, "add")
+    return Lazy(shape, ex.apply("multiply", patches.expr, filters.expr))
+
+
+def _by_channel(lower: Lowering, image: Framed, w: Lazy, *geometry: Any) -> Lazy:
+    """Each channel has a filter of its own, and a vector runs across them."""
+    w = lower.copied(w.transposed([1, 2, 3, 0])).restored([1, 2, 3, 0])
+    terms = _products(image.stored(lower, _CHANNELS_LAST), w, *geometry)
+    return reduce(lower, terms, range(4, 8), "add")
+
+
+def _by_formula(lower: Lowering, image: Framed, w: Lazy, *geometry: Any) -> Lazy:
+    """For groups too narrow to fill a vector, which runs along a row instead."""
+    terms = _products(image.stored(lower, [0, 1, 2, 3]), lower.stored(w), *geometry)
+    sums, order = unrolled(terms, 3, "add"), [0, 3, 4, 1, 2]
     assert sums is not None
-    order = [0, 1, 2, 3, 4] if is_last else [0, 3, 4, 1, 2]
-    return lower.copied(sums.transposed(order)).restored(order).reshaped((*shape[:3], w.shape[0]))
+    out = lower.copied(sums.transposed(order)).restored(order)
+    return out.reshaped((*terms.shape[:3], w.shape[0]))
 
 
 def _phases(x: Lazy, stride: Sizes, area: Sizes) -> Lazy:

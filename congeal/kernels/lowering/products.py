@@ -15,7 +15,8 @@ from congeal.runtime.dtypes import FLOATS, accumulator
 from congeal.runtime.sizes import Size, Sizes, product
 
 _FAR = 128  # a left side that steps this far along the depth, for this many columns, is copied
-_SHALLOW, _WIDE = 6, 32  # so few terms, for so many columns, are quicker as one formula
+_SHALLOW, _NARROW, _WIDE = 6, 4, 32  # so few terms, for so few or many columns, make one formula
+_LONG_DOT = 8  # vectors, which repay the combining of their lanes
 _FEW_ROWS = 8  # up to here, packing the right side for one use costs more than it saves
 _MANY_ROWS = 768  # beyond this, too many blocks of rows would each pack the same panel
 
@@ -64,16 +65,20 @@ def contract(lower: Lowering, left: Lazy, right: Lazy, split: int) -> Lazy:
     rows = product(a for a, b in zip(outer[:-1], right.shape, strict=False) if b == 1)
     is_skinny = isinstance(rows, int) and rows <= _FEW_ROWS
     column_stride: Size = right.strides[split - 1] if right.is_view else 0
-    are_dots = rows == 1 and right.is_view and right.strides[-1] == 1
+    are_dots = rows == 1 and right.is_view and right.strides[-1] == 1 and column_stride != 1
+    panel = lower.target.panel_width(dtype, outer[-1]) if dtype in FLOATS else 0
+    # A tile of a few columns would leave most of its lanes idle.
+    is_long = left.strides[-1] == 1 and not is_below(product(shape[split:]), _LONG_DOT * panel)
+    if is_long and outer[-1] != 1 and is_below(outer[-1], panel // 2) and not is_skinny:
+        right, are_dots = lower.dense(right), True
     if dtype not in FLOATS or outer[-1] == 1 or are_dots or product(shape[split:]) == 1:
         terms = ex.apply("multiply", left.expr, lower.reusable(right).expr)
         return reduce(lower, Lazy(shape, terms), range(split, len(shape)), "add")
     is_shallow = is_below(product(shape[split:]), _SHALLOW + 1) and column_stride == 1
-    if is_shallow and not is_below(outer[-1], _WIDE):
+    if is_shallow and (is_below(outer[-1], _NARROW + 1) or not is_below(outer[-1], _WIDE)):
         terms = ex.apply("multiply", left.expr, right.expr)
         if sums := unrolled(Lazy(shape, terms), len(shape) - split, "add"):
             return lower.copied(sums)
-    panel = lower.target.panel_width(dtype, outer[-1])
     is_direct = column_stride == 1 and is_skinny
     is_copied = not is_direct and _packs_as_it_goes(lower, right, split, rows)
     across = column_stride if is_copied else None

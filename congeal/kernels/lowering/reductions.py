@@ -6,15 +6,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-import numpy as np
-
 from congeal.kernels import expressions as ex
 from congeal.kernels.expressions import Expr
-from congeal.kernels.layouts import Lazy, NotStrided
+from congeal.kernels.layouts import Lazy, NotStrided, is_below
 from congeal.kernels.loops import Loops, Sort, Store
 from congeal.kernels.lowering import conditions
 from congeal.kernels.lowering.context import Lowering, is_scalar, lowers
-from congeal.kernels.lowering.windows import unrolled
+from congeal.kernels.lowering.windows import pool
 from congeal.runtime import prims
 from congeal.runtime.dtypes import FLOATS, accumulator, float64, int64
 from congeal.runtime.sizes import product
@@ -31,6 +29,7 @@ _COMBINERS = {
 }
 _LONG_ROW = 1 << 16  # from here on, a few rows are cut into pieces that threads can share
 _PIECES = 32
+_QUIET_NAN = 0x7FF8 << 48  # its bits, which end in zeros as those of a narrow float do
 
 
 def _per_row(
@@ -63,8 +62,8 @@ def reduce(lower: Lowering, x: Lazy, axes: Sequence[int], how: str) -> Lazy:
             split = x.reshaped((*x.shape[:axis], pieces, length // pieces, *x.shape[axis + 1 :]))
             parts = reduce(lower, split, [a + (a >= axis) for a in axes], how)
             return reduce(lower, parts, [sum(a not in axes for a in range(axis))], how)
-    is_open_ended = not (isinstance(x.size, int) or kept or lower.repeats)
-    if is_open_ended and x.expr.dtype in FLOATS and x.expr.buffers:
+    is_long = not is_below(x.size, _LONG_ROW) and (isinstance(x.size, int) or not lower.repeats)
+    if is_long and not kept and x.expr.dtype in FLOATS and x.expr.buffers:
         with suppress(NotStrided):
             return _in_pieces(lower, x.transposed(x.preferred_order()).reshaped((x.size,)), how)
     return _rows(lower, x, axes, how)
@@ -75,10 +74,11 @@ def _rows(lower: Lowering, x: Lazy, axes: Sequence[int], how: str) -> Lazy:
 
 
 def _in_pieces(lower: Lowering, x: Lazy, how: str) -> Lazy:
-    """A vector of dynamic length as equal pieces, which are empty if it is short, and a rest."""
+    """A vector of any length as equal pieces, which are empty if it is short, and a rest."""
     length, size = ex.index(x.size), partial(ex.constant, dtype=int64)
     share = ex.apply("floor_divide", length, size(_PIECES))
-    each = lower.size(ex.apply("where", ex.apply("less", length, size(_LONG_ROW)), size(0), share))
+    share = ex.apply("where", ex.apply("less", length, size(_LONG_ROW)), size(0), share)
+    each = x.size // _PIECES if isinstance(x.size, int) else lower.size(share)
     pieces = x.sliced((0,), (_PIECES * each,), (1,)).reshaped((_PIECES, each))
     rest = x.sliced((_PIECES * each,), (x.size - _PIECES * each,), (1,))
     parts = (_rows(lower, row, [0], how) for row in (_rows(lower, pieces, [1], how), rest))
@@ -96,7 +96,7 @@ def _reduction(lower: Lowering, x: Lazy, axes: tuple[int, ...]) -> Lazy:
         _require_elements(lower, x, axes)
     source, rank = lower.op.inputs[0].producer, len(x.shape)
     is_pool = source and source.primitive is prims.windows and axes == (rank - 2, rank - 1)
-    if is_pool and (pooled := unrolled(x.cast(accumulator(dtype)), 2, _COMBINERS[primitive])):
+    if is_pool and (pooled := pool(lower, x.cast(accumulator(dtype)), _COMBINERS[primitive])):
         return lower.stored(pooled.cast(dtype))
     return reduce(lower, x.cast(accumulator(dtype)), axes, _COMBINERS[primitive]).cast(dtype)
 
@@ -135,7 +135,7 @@ def _sort_key(element: Expr) -> Expr:
     """An int64 that orders as the element does, with one zero, and NaN above infinity."""
     if element.dtype not in FLOATS:
         return ex.cast(element, int64)
-    wide, top = ex.cast(element, float64), ex.constant(np.iinfo(int64).max, int64)
+    wide, top = ex.cast(element, float64), ex.constant(_QUIET_NAN, int64)
     magnitude = ex.make("bits", int64, ex.apply("abs", wide))
     is_negative = ex.apply("less", wide, ex.constant(0, float64))
     signed = ex.apply("where", is_negative, ex.apply("neg", magnitude), magnitude)
@@ -157,7 +157,7 @@ def _argsort(lower: Lowering, x: Lazy, axis: int, descending: bool) -> Lazy:
     rows = x.transposed(order)
     key = _sort_key(rows.expr)
     keys = lower.copied(Lazy(rows.shape, ex.apply("bit_not", key) if descending else key))
-    out, spare = lower.empty(int64, rows.shape), lower.buffer(int64, 3 * rows.size)
+    out, spare = lower.empty(int64, rows.shape), lower.buffer(int64, 2 * rows.size)
     count, wanted = product(rows.shape[:-1]), _wanted(lower, axis)
     lower.launch(Sort(count, rows.shape[-1], keys.buffer, out.buffer, spare, wanted))
     return out.restored(order)

@@ -9,7 +9,7 @@ import numpy as np
 
 from congeal.kernels import expressions as ex
 from congeal.kernels.expressions import Expr
-from congeal.kernels.layouts import Lazy
+from congeal.kernels.layouts import Lazy, is_below
 from congeal.kernels.lowering import conditions
 from congeal.kernels.lowering.context import Lowering, lowers
 from congeal.runtime import prims
@@ -17,6 +17,8 @@ from congeal.runtime.dtypes import DType
 from congeal.runtime.sizes import Size, Sizes, product
 
 MAX_TAPS = 49
+_SMALL_PLANE = 1200
+_SAVED_TAPS = 8  # for each result, which repay a second pass
 
 
 class Framed(NamedTuple):
@@ -53,6 +55,11 @@ class Framed(NamedTuple):
             target = whole.sliced((0,) * (rank - 2) + corner, part.shape, (1,) * rank)
             lower.write(target.transposed(order), part.transposed(order))
 
+        # Margins between short rows are scattered, so it is quicker to fill everything first.
+        if order[-1] == rank - 1 and is_below(product(shape[-2:]), _SMALL_PLANE):
+            write((0, 0), Lazy(shape, self.fill))
+            write(self.before, inside)
+            return whole
         write(self.before, inside)
         (top, left), (bottom, right), (*others, height, width) = (
             self.before,
@@ -103,6 +110,24 @@ def _windows(lower: Lowering, x: Lazy, **attrs: Sizes) -> Lazy:
     if image.inside is x:
         return sliding(lower.reusable(x), **attrs)
     return sliding(image.stored(lower, image.inside.preferred_order()), **attrs)
+
+
+def pool(lower: Lowering, x: Lazy, how: str) -> Lazy | None:
+    """Combine each of the current op's `windows`, unless a plain reduction does as well."""
+    (down, across), (height, width) = x.shape[-4:-2], x.shape[-2:]
+    if down == across == 1:
+        return None
+    attrs = lower.op.inputs[0].producer.attrs  # type: ignore[union-attr]
+    step, gap = attrs["stride"][0], attrs["dilation"][0]
+    # Windows that overlap share their rows, so each row of the image is combined once.
+    is_static = all(isinstance(size, int) for size in (down, height, width))
+    if is_static and x.is_view and gap == 1 and width * (height - step) > height + _SAVED_TAPS:
+        shape = (*x.shape[:-4], (down - 1) * step + height, across, width)
+        strides = (*x.strides[:-4], x.strides[-2], x.strides[-3], x.strides[-1])
+        if rows := unrolled(x.mapped(shape, lambda at, _: (at, strides)), 1, how):
+            windows = sliding(lower.stored(rows), (height, 1), (step, 1), (1, 1), (down, across))
+            return unrolled(windows, 2, how)
+    return unrolled(x, 2, how)
 
 
 def unrolled(x: Lazy, count: int, how: str) -> Lazy | None:
