@@ -53,6 +53,6 @@ def reads_in_step(kernel: Kernel, old: Buffer, new: Buffer) -> bool:
         return False
     if isinstance(kernel, Product) and old in (kernel.left.buffer, kernel.right.buffer):
         return False
-    (store,) = (store for store in kernel.stores if store.buffer is new)
+    store, *others = (store for store in kernel.stores if store.buffer is new)
     reads = {part for part in kernel.parts if part.op == "load" and part.attr is old}
-    return store.per_row and reads == {ex.load(old, store.at)}
+    return store.per_row and not others and reads == {ex.load(old, store.at)}

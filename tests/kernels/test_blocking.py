@@ -48,6 +48,33 @@ def test_products_of_random_sizes_and_layouts(seed, vector_bytes, registers):
     check_static(layer, *arrays, scale=2, machine=widened(vector_bytes, registers))
 
 
+@pytest.mark.parametrize(("dtype", "columns"), [("float32", 17), ("float32", 24), ("float64", 11)])
+@pytest.mark.parametrize("rows", [1, 2, 3, 5, 203, "m"])
+def test_tiles_of_three_registers(rows, dtype, columns):
+    machine = widened(32, 16)
+    assert machine.panel_width(np.dtype(dtype), columns) == 3 * machine.lanes(np.dtype(dtype))
+    specs = [(dtype, (rows, 700)), (dtype, (700, columns)), (dtype, (columns, 700))]
+
+    def products(a, b, c):
+        return [prims.matmul(a, b), prims.matmul(a, swap_last(c))]
+
+    check_dynamic(products, specs, [{"m": 6}, {"m": 391}], scale=2, machine=machine)
+
+
+@WIDTHS
+@pytest.mark.parametrize("shape", [(300, 257), (2, 70, 193), (131, 3, 64), ("m", "n")], ids=str)
+def test_transposes_of_several_types_at_once(shape, vector_bytes, registers):
+    def turned(flags, *values):
+        flags, x, y = (
+            prims.transpose(v, perm=tuple(range(v.ndim))[::-1]) for v in (flags, *values)
+        )
+        return [prims.where(flags, x, prims.cast(y, dtype=x.dtype)), y + y]
+
+    specs = [(dtype, shape) for dtype in ("bool", "float64", "float16")]
+    sizes = [{"m": 129, "n": 200}, {"m": 1, "n": 9}, {"m": 9, "n": 0}]
+    check_dynamic(turned, specs, sizes, machine=widened(vector_bytes, registers))
+
+
 @WIDTHS
 def test_every_count_of_rows_in_one_program(vector_bytes, registers):
     sizes = [{"m": m, "k": 260 + m % 19, "n": 1 + 7 * m % 150} for m in [*range(15), 190, 194, 391]]

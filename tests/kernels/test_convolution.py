@@ -164,6 +164,11 @@ NARROW = [
     (8, 8, 2, (3, 2), (1, 3)),
     (5, 10, 5, (1, 4), (1, 4)),
     (20, 18, 2, (3, 3), (2, 2)),
+    (17, 17, 17, (7, 8), (1, 1)),
+    (3, 3, 3, (7, 8), (1, 1)),
+    (40, 1, 1, (3, 3), (1, 1)),
+    (50, 3, 1, (3, 3), (2, 1)),
+    (16, 14, 2, (2, 6), (1, 1)),
 ]
 
 
@@ -179,6 +184,38 @@ def test_groups_in_both_layouts(case, width):
     shapes = ("n", channels, 6, 70), ("n", 6, 7, channels), (filters, channels // groups, *kernel)
     specs, machine = [("float32", shape) for shape in shapes], machine_with(*width)
     check_dynamic(layers, specs, [{"n": 0}, {"n": 2}], scale=2, machine=machine)
+
+
+@pytest.mark.parametrize("width", WIDTHS[:2], ids=str)
+@pytest.mark.parametrize(("filters", "groups"), [(2, 1), (50, 1), (30, 3)])
+def test_a_pointwise_layer_keeps_its_channels_first(filters, groups, width):
+    arrays = sample("float32", 2, 60, 9, 21), sample("float32", filters, 60 // groups, 1, 1)
+    program = trace(lambda x, w: prims.abs(convolve(x, w, groups=groups)), *arrays)
+    assert kinds(program, machine_with(*width)) == ["product"]
+    check(program, arrays, scale=2, machine=machine_with(*width))
+
+
+@pytest.mark.parametrize("perm", [(0, 1, 2, 3), (0, 3, 1, 2)], ids=str)
+@pytest.mark.parametrize(
+    ("kernel", "stride", "dilation", "count"),
+    [
+        ((13, 13), (1, 1), (1, 1), (9, 9)),
+        ((7, 5), (2, 3), (1, 2), (8, 5)),
+        ((5, 5), (1, 1), (2, 1), (13, 17)),
+        ((21, 21), (1, 1), (1, 1), (1, 1)),
+    ],
+    ids=str,
+)
+def test_pooling_over_large_windows(kernel, stride, dilation, count, perm):
+    def pools(x):
+        x = framed(prims.transpose(x, perm=perm), (1, 1), (1, 1))
+        geometry = {"kernel": kernel, "stride": stride, "dilation": dilation, "count": count}
+        reductions = prims.reduce_max, prims.reduce_sum
+        return [reduce(prims.windows(x, **geometry), axes=(4, 5)) for reduce in reductions]
+
+    x = sample("float32", 2, 19, 19, 19)
+    x[0, 4, 5, 6] = np.nan
+    check(trace(pools, x), (x,), scale=1)
 
 
 def check_convolution(seed):

@@ -172,6 +172,8 @@ def check_graph(seed):
     m, n = rng.choice([1, 3, 8, "m", "m"]), rng.choice([2, 16, 37, "n"])
     is_large = seed % 4 == 3  # for whole tiles, several units, and rows that are taken together
     m, n = (size if isinstance(size, str) or not is_large else 4 * size + 29 for size in (m, n))
+    if seed % 8 == 5:  # tall and narrow, as points are
+        m, n = rng.choice([1031, "m"]), rng.choice([2, 3, 5])
     specs = [(dtype, (m, n)), (dtype, (2, m, n)), (dtype, (n,)), (dtype, (n, 20))]
 
     def build(*inputs):

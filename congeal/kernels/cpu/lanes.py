@@ -26,6 +26,14 @@ def first_lanes(f: Function, count: Int, lanes: int) -> Value:
     return f.vector("i32", range(lanes)) < count.convert("trunc", "i32")
 
 
+def concatenated(vectors: list[Value]) -> Value:
+    """One vector that starts with all their lanes."""
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+        vectors = [a.shuffle(range(2 * a.lanes), b) for a, b in pairs]
+    return vectors[0]
+
+
 def _masked(name: str, data: Value, address: Value, mask: Value | None) -> tuple[str, list[Value]]:
     f = data.f
     alignment, every = (

@@ -2,13 +2,17 @@
 
 A unit of work sums into a scratch block on the stack, one stretch of the depth at a time, so that
 the stretch of a panel stays in the first-level cache while every tile of rows uses it, and that of
-the rows in the second. The epilogue then reads the scratch block.
+the rows in the second. In the last stretch the epilogue follows each tile, while its sums are still
+in the first-level cache and so that its waits for memory overlap with the next tile.
 """
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import reduce
+from typing import NamedTuple
 
 from congeal.kernels import expressions as ex
 from congeal.kernels.cpu import formats
@@ -28,12 +32,26 @@ _FEW_TAPS = 5
 _FAR_ELEMENTS = 1 << 16  # an epilogue with less output than this finds its operands in the cache
 
 
+class _Strip(NamedTuple):
+    """One column of a block's tiles, in one stretch."""
+
+    first: Int  # the block's first row
+    rows: Int  # how many it has
+    column: Int
+    skip: Int  # the columns of the block that come before
+    ranges: Ranges
+    is_last: Value
+
+
 class _Tiles:
     def __init__(self, kernel: Product, frame: KernelFrame) -> None:
         self.kernel, self.frame, self.cut = kernel, frame, Blocking(kernel, frame.machine)
         self.dtype, self.columns = kernel.left.buffer.dtype, kernel.outer[-1]
         self.element, self.lanes = formats.register_type(self.dtype), self.cut.lanes
         self.is_one_stretch = is_below(product(kernel.depth), self.cut.stretch + 1)
+        self.scratch_rows, self.pitch = self.cut.block_rows, self.cut.block_columns
+        if self.is_one_stretch:
+            self.scratch_rows, self.pitch = TILE_ROWS, self.cut.tile_columns
         is_contiguous = kernel.is_padded or kernel.across is not None
         is_tall = not is_below(self.cut.rows, _FETCHING_ROWS)
         self.fetches = is_contiguous and is_tall and len(kernel.depth) == 1  # in shared tiles
@@ -58,7 +76,7 @@ class _Tiles:
             f = self.f = top.f
             f.hides_counters = self.fetches
             top.hoist(kernel.exprs)
-            self.scratch = f.stack(self.element, cut.block_rows * cut.block_columns)
+            self.scratch = f.stack(self.element, self.scratch_rows * self.pitch)
             self.starts, height = f.stack("ptr", cut.block_rows + 3), cut.height(top)
             with self.frame.units(top) as (*batch, row_block, column_block):
                 site = top.at(dict(zip(cut.batch_axes, batch, strict=True)))
@@ -72,7 +90,6 @@ class _Tiles:
                     width = f.smaller(site.size(self.columns) - column, width)
                 self._find_rows(site, first, count)
                 self._multiply(site, first, count, column, width)
-                self._epilogue(site, first, count, column, width)
 
     def _row_position(self, site: Site, row: Int) -> dict[int, Int]:
         position, axes = {}, self.cut.row_axes
@@ -91,40 +108,60 @@ class _Tiles:
             self.starts.store(site.operand(left.buffer).at(start, self.element), row)
 
     def _multiply(self, site: Site, first: Int, count: Int, column: Int, width: Int) -> None:
-        f, cut, length = self.f, self.cut, site.size(self.kernel.depth[0])
+        f, cut = self.f, self.cut
         self.panels = Panels(self.kernel, cut, site)
-        # An empty depth has no first stretch to fill the scratch block.
-        if not isinstance(terms := site.size(product(self.kernel.depth)), int):
-            cleared = f.smaller(count + 3, cut.block_rows) * cut.block_columns
-            with f.when(terms.eq(0)), f.loop(0, cleared, cut.tile_columns) as at:
-                self.scratch.store(f.constant(self.element, 0, cut.tile_columns), at)
         with self._stretches(site) as ranges, f.loop(0, width, cut.tile_columns) as skip:
             self.panels.select(column + skip, ranges)
-            (start, stop), beside = ranges[0], f.integer(skip + cut.tile_columns)
-            is_last = f.integer(stop) >= length
+            ends = zip(ranges, map(site.size, self.kernel.depth), strict=True)
+            is_last = reduce(operator.and_, (f.integer(stop) >= end for (_, stop), end in ends))
             if self.fetches:  # the next panel, or else the next stretch, or else the next unit
+                (start, stop), beside = ranges[0], f.integer(skip + cut.tile_columns)
                 onward = (beside < width).select(beside, is_last.select(beside, 0))
                 depth = (beside < width).select(start, is_last.select(0, stop))
                 self.upcoming = self.panels.upcoming(column + onward, depth)
-            scratch = self.scratch.at(skip, self.element)
-            for low, high, height in self._runs_of_tiles(count):
-                # Between the tiles of the last stretch, the epilogue's operands are prefetched.
-                step = is_last.select(height, cut.block_rows) if self.streams else cut.block_rows
-                with f.loop(low, high, step if self.fetches else height) as row:
-                    if self.streams:
-                        with f.when(is_last), f.loop(row, row + height) as number:
-                            place = self._row_position(site, first + number)
-                            place[len(self.kernel.outer) - 1] = column + skip
-                            prefetch_streams(site.at(place), self.streams, cut.tile_columns)
-                    if self.fetches:
-                        rows = row, f.smaller(row + step, high)
-                        self._shared_tiles(site, rows, height, ranges, scratch)
-                    else:
-                        self._tile(site, row, height, ranges, scratch)
+            strip = _Strip(first, count, column + skip, skip, ranges, is_last)
+            is_whole = self._divides_columns(cut.tile_columns)
+            self._strip(
+                site,
+                strip,
+                cut.tile_columns if is_whole else f.smaller(width - skip, cut.tile_columns),
+            )
+
+    def _strip(self, site: Site, strip: _Strip, width: Int) -> None:
+        """Go down a column of tiles."""
+        f, runs, next_row = self.f, self._runs_of_tiles(strip.rows), self.f.cell(0)
+        with f.repeat() as done:
+            row = next_row.value
+            f.leave_unless(row < strip.rows, done)
+            corner = self.scratch
+            if not self.is_one_stretch:
+                corner = corner.at(row * self.pitch + strip.skip, self.element)
+            for is_first_run in f.either(len(runs) == 1 or row < runs[0][0]):
+                end, height = runs[not is_first_run]
+                self._prefetch(site, strip, row, height)
+                if self.fetches:  # one call does the whole run, unless epilogues come between
+                    next_row.value = stop = strip.is_last.select(row + height, end)
+                    self._shared_tiles(site, (row, stop), height, strip.ranges, corner)
+                else:
+                    next_row.value = row + height
+                    self._tile(site, row, height, strip.ranges, corner)
+            with f.when(strip.is_last), f.loop(row, f.smaller(next_row.value, strip.rows)) as at:
+                sums = corner.at((at - row) * self.pitch, self.element)
+                self._epilogue(
+                    site.at(self._row_position(site, strip.first + at)), strip, width, sums
+                )
+
+    def _prefetch(self, site: Site, strip: _Strip, row: Value, height: int) -> None:
+        """Ask for the operands of a tile's epilogue."""
+        if self.streams:
+            with self.f.when(strip.is_last), self.f.loop(row, row + height) as number:
+                place = self._row_position(site, strip.first + number)
+                place[len(self.kernel.outer) - 1] = strip.column
+                prefetch_streams(site.at(place), self.streams, self.cut.tile_columns)
 
     @contextmanager
     def _stretches(self, site: Site) -> Iterator[Ranges]:
-        """Loop over stretches of the depth, giving each one's ranges."""
+        """Loop over stretches of the depth, giving each one's ranges. An empty depth has one."""
         f, depth = self.f, self.kernel.depth
         ranges = []
         with ExitStack() as loops:
@@ -134,25 +171,25 @@ class _Tiles:
                 if isinstance(length, int):  # of one length, but in whole squares and passes
                     even = blocks(length, blocks(length, step))
                     step = min(blocks(even, SIDE) * SIDE, step)
-                start = loops.enter_context(f.loop(0, length, step))
+                start = loops.enter_context(f.loop(0, f.larger(length, 1), step))
                 ranges.append((start, f.smaller(start + step, length)))
             yield ranges
 
-    def _runs_of_tiles(self, count: Int) -> list[tuple[Int, Int, int]]:
-        """Where each run of rows starts and stops, and the height of its tiles.
+    def _runs_of_tiles(self, count: Int) -> list[tuple[Int, int]]:
+        """Where each run of rows stops, and the height of its tiles.
 
         Two rows alone would wait for their sums, so 6 + 2 become 4 + 4; an odd count overhangs.
         """
         rows, tallest = self.cut.rows, self.cut.tile_rows
         if isinstance(rows, int) and rows < tallest:
-            return [(0, rows, rows)]
+            return [(rows, rows)]
         if tallest < TILE_ROWS or (isinstance(rows, int) and rows % TILE_ROWS in (0, 5)):
-            return [(0, count, tallest)]
+            return [(count, tallest)]
         even = self.f.larger((count + 1) // 2 * 2, 4)
         end = even - 4 * (even * 2 % TILE_ROWS // 2)  # the last that leaves a multiple of 4
-        return [(0, end, TILE_ROWS), (end, count, 4)]
+        return [(end, TILE_ROWS), (count, 4)]
 
-    def _tile(self, site: Site, row: Int, height: int, ranges: Ranges, scratch: Value) -> None:
+    def _tile(self, site: Site, row: Int, height: int, ranges: Ranges, corner: Value) -> None:
         f, element = self.f, self.element
         rows = [self.starts.load("ptr", row + number) for number in range(height)]
         sums = Sums(f.constant(element, 0, self.lanes), height, len(self.panels.sources))
@@ -165,11 +202,10 @@ class _Tiles:
                 position = dict(enumerate([*outer, last]))
                 across = offset_at(site, self.kernel.left.depth, position)
                 sums.add([at.at(across, element) for at in rows], self.panels.vectors(position))
-        pitch = self.cut.block_columns
-        sums.store(scratch.at(row * pitch, element), pitch, self._adds(ranges))
+        sums.store(corner, self.pitch, self._adds(ranges))
 
     def _shared_tiles(
-        self, site: Site, rows: tuple[Int, Int], height: int, ranges: Ranges, scratch: Value
+        self, site: Site, rows: tuple[Int, Int], height: int, ranges: Ranges, corner: Value
     ) -> None:
         f, kernel, ((start, stop),) = self.f, self.kernel, ranges
         (length,), step = kernel.depth, site.size(kernel.left.depth[0])
@@ -182,7 +218,7 @@ class _Tiles:
         name, source = shared_tiles(TileShape(*shape))
         self.frame.shared[name] = source
         right = self.panels.sources[0][0].at(start * kernel.panel, self.element)
-        target = scratch, self.cut.block_columns, self._adds(ranges) or f.constant("i1", False)
+        target = corner, self.pitch, self._adds(ranges) or f.constant("i1", False)
         fetch = self.upcoming, *self.panels.steps_to_fetch()
         given = Operands(self.starts, *rows, right, start, stop - start, step, *target, *fetch)
         f.call("void", name, *given)
@@ -191,19 +227,17 @@ class _Tiles:
         """Whether an earlier stretch has left its sums in the scratch block."""
         return not self.is_one_stretch and self.f.integer(sum(start for start, _ in ranges)) > 0
 
-    def _epilogue(self, site: Site, first: Int, count: Int, column: Int, stop: Int) -> None:
-        f, kernel, width = self.f, self.kernel, self.cut.block_columns
-        lanes = next(n * self.lanes for n in (4, 2, 1) if width % (n * self.lanes) == 0)
-        axis = len(kernel.outer) - 1
-        with f.loop(0, count) as row:
-            line = site.at(self._row_position(site, first + row))
-            line.hoist(kernel.exprs)
-            for vector in line.vectors(axis, 0, stop, lanes, self.columns):
-                skip = vector.position[axis]
-                vector.position[axis] = column + skip
-                total = self.scratch.load(self.element, row * width + skip, lanes)
-                vector.known[ex.make("accumulated", self.dtype)] = total
-                vector.store(kernel.stores)
+    def _epilogue(self, line: Site, strip: _Strip, width: Int, sums: Value) -> None:
+        kernel, axis = self.kernel, len(self.kernel.outer) - 1
+        lanes = next(
+            n * self.lanes for n in (4, 2, 1) if self.cut.tile_columns % (n * self.lanes) == 0
+        )
+        line.hoist(kernel.exprs)
+        for vector in line.vectors(axis, 0, width, lanes, self.columns):
+            skip = vector.position[axis]
+            vector.position[axis] = strip.column + skip
+            vector.known[ex.make("accumulated", self.dtype)] = sums.load(self.element, skip, lanes)
+            vector.store(kernel.stores)
 
 
 def render_product(kernel: Product, frame: KernelFrame) -> None:

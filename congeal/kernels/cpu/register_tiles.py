@@ -65,7 +65,7 @@ class Operands(NamedTuple):
     first: Any  # of the stretch, along the depth
     count: Any
     left_step: Any
-    scratch: Any
+    scratch: Any  # at the first row
     pitch: Any  # of the scratch
     adds: Any  # whether the scratch has sums already
     upcoming: Any  # the next stretch to be used, in pieces of the panel's width
@@ -112,7 +112,9 @@ def _tile(f: Function, shape: TileShape, given: Operands, row: Value) -> None:
     if end is not count:
         with f.loop(end, count) as position:
             multiply(position, 0)
-    sums.store(given.scratch.at(row * given.pitch, element), given.pitch, given.adds)
+    sums.store(
+        given.scratch.at((row - given.first_row) * given.pitch, element), given.pitch, given.adds
+    )
 
 
 def _share_to_fetch(shape: TileShape, given: Operands, tile: Value) -> tuple[Value, Value]:

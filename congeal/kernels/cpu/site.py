@@ -13,6 +13,7 @@ from congeal.kernels.cpu import approximations, formats, tables
 from congeal.kernels.cpu.arithmetic import compute, extreme
 from congeal.kernels.cpu.builder import Function, Int, Value
 from congeal.kernels.cpu.lanes import (
+    concatenated,
     first_lanes,
     load_lanes,
     load_places,
@@ -182,8 +183,15 @@ class Site:
         """Everything is read before anything is written, since an output may lie over an input."""
         for store in stores:
             self.value(store.value)
-        for store in stores:
-            self._store(store)
+        for group in _side_by_side(stores, self.axis if self.mask is None else None):
+            (self._store if len(group) == 1 else self._store_rows)(*group)
+
+    def _store_rows(self, *columns: Store) -> None:
+        buffer, count = columns[0].buffer, len(columns)
+        values = (formats.to_memory(self.value(x.value), buffer.dtype) for x in columns)
+        joined = concatenated([value.splat(self.lanes) for value in values])
+        picks = [n * self.lanes + lane for lane in range(self.lanes) for n in range(count)]
+        self.address(buffer, columns[0].at, ex.NO_SHIFT)[0].store(joined.shuffle(picks))
 
     def _store(self, store: Store) -> None:
         dtype, value = store.buffer.dtype, self.value(store.value)
@@ -203,6 +211,21 @@ class Site:
             stream(address, raw, self.streaming[store.buffer])
         else:
             store_lanes(address, raw, self.mask)
+
+
+def _side_by_side(stores: Sequence[Store], axis: int | None) -> Iterator[Sequence[Store]]:
+    """The stores in groups: one alone, or all the columns of rows that follow along `axis`."""
+    while stores:
+        first, count = stores[0], 1
+        if axis is not None and first.at.axes >> axis & 1:
+            offset, strides = first.at.attr
+            if strides[axis] in range(2, len(stores) + 1):
+                row = [ex.index(offset + n, strides) for n in range(strides[axis])]
+                found = [(x.buffer, x.at, x.shift, x.adds) for x in stores[: len(row)]]
+                is_row = found == [(first.buffer, at, ex.NO_SHIFT, False) for at in row]
+                count = len(row) if is_row else 1
+        yield stores[:count]
+        stores = stores[count:]
 
 
 def patch_places(patch: Mapping[int, Sequence[int]], strides: Sequence[Any]) -> list[int]:

@@ -62,6 +62,10 @@ def contract(lower: Lowering, left: Lazy, right: Lazy, split: int) -> Lazy:
     outer, dtype = shape[:split], left.expr.dtype
     if 0 in shape:
         return Lazy(outer, ex.constant(0, dtype))
+    kept = [axis for axis, size in enumerate(shape) if axis < split or size != 1]
+    if split < len(kept) < len(shape):
+        left, right = (x.placed(tuple(x.shape[a] for a in kept), kept) for x in (left, right))
+        return contract(lower, left, right, split)
     rows = product(a for a, b in zip(outer[:-1], right.shape, strict=False) if b == 1)
     is_skinny = isinstance(rows, int) and rows <= _FEW_ROWS
     column_stride: Size = right.strides[split - 1] if right.is_view else 0

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from congeal.kernels import expressions as ex
-from congeal.kernels.layouts import Lazy, pitched_strides
+from congeal.kernels.layouts import Lazy, is_below, pitched_strides
 from congeal.kernels.loops import Loops, Store
 from congeal.kernels.lowering import conditions
 from congeal.kernels.lowering.context import Lowering, lowers
@@ -22,6 +22,7 @@ from congeal.runtime.prims.rules import replace_at
 from congeal.runtime.sizes import Size, Sizes, Symbol, product
 
 IN_PLACE = (prims.concat, prims.update_slice, prims.scatter)
+_MANY_ROWS, _FEW_COLUMNS = 256, 8
 
 
 def can_take_over(x: Lazy, axis: int = 0) -> bool:
@@ -71,10 +72,32 @@ def _update_slice(lower: Lowering, x: Lazy, new: Lazy, starts: Sizes, steps: Siz
     return out
 
 
+def _side_by_side(lower: Lowering, parts: Sequence[Lazy], shape: Sizes) -> Lazy:
+    """One kernel with a store for each column, so that it writes whole rows."""
+
+    def columns(x: Lazy) -> list[ex.Expr]:
+        places = range(x.shape[-1])  # type: ignore[arg-type]
+        corner, ones = (0,) * (len(shape) - 1), (1,) * len(shape)
+        return [x.sliced((*corner, n), (*shape[:-1], 1), ones).expr for n in places]
+
+    out = lower.empty(parts[0].expr.dtype, shape)
+    pairs = zip(columns(out), (column for part in parts for column in columns(part)), strict=True)
+    lower.launch(
+        Loops((*shape[:-1], 1), tuple(Store(out.buffer, to.args[0], x) for to, x in pairs))
+    )
+    return out
+
+
 @lowers(prims.concat)
 def _concat(lower: Lowering, *parts: Lazy, axis: int) -> Lazy:
     shape, first = lower.op.output.shape, parts[0]
     start = first.shape[axis]
+    is_tall = not is_below(product(shape[:-1]), _MANY_ROWS)
+    is_narrow = all(
+        is_below(x, _FEW_COLUMNS + 1) for x in (shape[-1], *(p.shape[-1] for p in parts))
+    )
+    if axis == len(shape) - 1 and is_narrow and is_tall:
+        return _side_by_side(lower, parts, shape)
     if lower.repeats and not isinstance(start, int) and can_take_over(first, axis):
         out, rest = _taken_over(lower, first, axis, shape[axis], parts[1:])
     else:
