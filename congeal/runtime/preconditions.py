@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from congeal.runtime import prims
 from congeal.runtime.ir import Op, Value
 from congeal.runtime.numbers import Number, is_staged, require, scalar_tensor
+from congeal.runtime.positions import LAYOUTS, lies_below
 from congeal.runtime.primitive import Primitive
 from congeal.runtime.sizes import Poly, Size, Sizes, never_negative, product
 from congeal.runtime.tensor import wrap
@@ -93,13 +94,9 @@ def _index_is_in_range(index: Value, size: Size) -> bool:
     if source.primitive is prims.constant:
         array = source.attrs["value"]
         return not array.size or never_negative(size - max(int(array.max()) + 1, -int(array.min())))
-    if source.primitive in (prims.iota, prims.wrap_index):
-        return never_negative(size - source.attrs["size"])
-    if source.primitive in (prims.argmax, prims.argmin, prims.argsort):
-        return never_negative(size - source.inputs[0].shape[source.attrs["axis"]])
-    if source.primitive in (prims.reshape, prims.broadcast, prims.transpose, prims.slice):
+    if source.primitive in LAYOUTS:
         return _index_is_in_range(source.inputs[0], size)
-    return False
+    return lies_below(index, size)
 
 
 def conditions_of(op: Op) -> Iterator[Condition]:

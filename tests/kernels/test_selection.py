@@ -68,3 +68,53 @@ def test_rows_of_any_length_are_sorted_stably(dtype, descending):
 def test_many_of_the_largest_are_found_without_sorting_the_rest(dtype, count):
     x = awkward_rows(dtype, 5000)
     check_static(lambda x: prims.argsort(x, axis=1, descending=True)[:, :count], x)
+
+
+REGULAR = {
+    "roll": lambda x: cg.roll(x, [2, -7], [2, 3]),
+    "nearest": lambda x: cg.nn.functional.interpolate(x, scale_factor=[2, 3]),
+    "uneven": lambda x: cg.nn.functional.interpolate(x, size=[9, 77]),
+    "steps": lambda x: cg.index_select(x, cg.abs(cg.arange(19) * 2 - 20), 3),
+    "from the end": lambda x: cg.index_select(x, cg.arange(20) - 3, 3),
+    **{
+        mode: lambda x, mode=mode: cg.nn.functional.pad(x, [3, 1, 0, 2], mode)
+        for mode in ("reflect", "replicate", "circular")
+    },
+}
+
+
+@pytest.mark.parametrize("perm", [(0, 1, 2, 3), (0, 3, 1, 2)], ids=str)
+@pytest.mark.parametrize("name", REGULAR)
+def test_regular_positions_give_what_eager_gathers(name, perm):
+    def moved(x):
+        return REGULAR[name](x.transpose(perm) * 2)
+
+    x = cg.to_tensor(sample("float32", 2, 6, 30, 41))
+    np.testing.assert_array_equal(cg.jit.to_static(moved)(x).numpy(), moved(x).numpy())
+
+
+def test_regular_positions_that_are_out_of_range_raise():
+    check_static(lambda x: prims.take(x, prims.iota(size=40) + 61, axis=1), sample("int8", 50, 100))
+
+
+@pytest.mark.parametrize("sizes", [[40, 5, 30], [None] * 3], ids=str)
+@pytest.mark.parametrize("axis", range(3))
+def test_taking_and_putting_along_an_axis(axis, sizes):
+    def both(x, index):
+        taken = cg.take_along_axis(x, index, axis, broadcast=False)
+        return taken, *(
+            cg.put_along_axis(x, index, taken + x, axis, how) for how in ("assign", "add")
+        )
+
+    x = sample("int64", 40, 5, 30)
+    index = np.random.default_rng(axis).integers(-x.shape[axis], x.shape[axis], x.shape)
+    compiled = cg.jit.to_static(both, [cg.jit.InputSpec(sizes, "int64")] * 2)
+    taken = np.take_along_axis(x, index, axis)
+    assigned, added, places = x.copy(), x.copy(), list(np.indices(x.shape))
+    places[axis] = index
+    assigned[tuple(places)] = taken + x
+    np.add.at(added, tuple(places), taken + x)
+    np.testing.assert_array_equal([y.numpy() for y in compiled(x, index)], [taken, assigned, added])
+    index[3, 2, 1] = x.shape[axis]
+    with pytest.raises(IndexError, match="out of"):
+        compiled(x, index)

@@ -10,9 +10,12 @@ import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from congeal.kernels.cpu.machine import Machine
 
 BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "i128": 128, "ptr": 64}
 BITS |= {"float": 32, "double": 64}
@@ -204,8 +207,9 @@ class Source(NamedTuple):
 class Module:
     """Functions, and the declarations that they need. Hasty ones get LLVM's quickest back end."""
 
-    def __init__(self, has_avx512: bool = False, is_hasty: bool = False) -> None:
-        self.has_avx512 = has_avx512
+    def __init__(self, machine: Machine | None = None, is_hasty: bool = False) -> None:
+        self.has_avx512 = machine is not None and machine.has_avx512
+        self.has_halves = machine is not None and machine.has_halves
         self.attributes = "noinline nounwind" + " optnone" * is_hasty
         self.functions: list[Function] = []
         self.declarations: dict[str, str] = {}

@@ -41,7 +41,7 @@ class Driver:
     """The plan's module, and what the numbers in its code stand for."""
 
     def __init__(self, plan: Plan, machine: Machine) -> None:
-        self.module = Module(machine.has_avx512)
+        self.module = Module(machine)
         self.kernels: dict[Any, tuple[int, Kernel]] = {}
         self.events: list[Step] = []
         self.scopes: dict[Routine, _Body] = {}

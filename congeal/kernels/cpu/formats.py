@@ -1,7 +1,7 @@
 """How each dtype lies in memory and in a register, and the casts between them.
 
 A bool is a byte in memory and a bit in a register. float16 and bfloat16 are float32 in registers;
-they are converted with integer arithmetic, which needs no instruction set and no library.
+where the CPU cannot convert them, integer arithmetic does, which needs no library.
 """
 
 from __future__ import annotations
@@ -33,6 +33,8 @@ def from_memory(raw: Value, dtype: DType) -> Value:
     """An element that was just loaded, ready to compute with."""
     if dtype not in HALVES:
         return raw.ne(0) if dtype == bool_ else raw
+    if raw.f.module.has_halves and not is_bfloat16(dtype):
+        return raw.convert("bitcast", "half").convert("fpext", "float")
     bits = raw.convert("zext", "i32")
     if is_bfloat16(dtype):
         return (bits << 16).convert("bitcast", "float")
@@ -46,6 +48,8 @@ def to_memory(value: Value, dtype: DType) -> Value:
     """An element ready to be stored; a half is rounded to the nearest, ties to even."""
     if dtype not in HALVES:
         return value.convert("zext", "i8") if dtype == bool_ else value
+    if value.f.module.has_halves and not is_bfloat16(dtype):
+        return value.convert("fptrunc", "half").convert("bitcast", "i16")
     bits, is_nan = value.convert("bitcast", "i32"), value.ne(value)
     if is_bfloat16(dtype):
         nearest = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16

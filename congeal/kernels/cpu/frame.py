@@ -48,7 +48,7 @@ class KernelFrame:
     """Writes `void @kernel(ptr operands)`. Which thread does a unit never changes its result."""
 
     def __init__(self, kernel: Kernel, machine: Machine) -> None:
-        self.module, self.machine = Module(machine.has_avx512), machine
+        self.module, self.machine = Module(machine), machine
         self.shared: dict[str, str] = {}  # functions that other kernels call too, each in a module
         self._operands = kernel.signature[1]
 

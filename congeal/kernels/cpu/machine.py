@@ -38,6 +38,11 @@ class Machine:
     def has_avx512(self) -> bool:
         return self.vector_bytes == 64 and (self.cpu == "x86-64-v4" or "+avx512f" in self.features)
 
+    @property
+    def has_halves(self) -> bool:
+        """Whether it converts between float16 and float32 by itself."""
+        return not self.is_x86 or self.cpu in ("x86-64-v3", "x86-64-v4") or "+f16c" in self.features
+
     def lanes(self, dtype: DType) -> int:
         """How many elements fit a vector register."""
         return self.vector_bytes // dtype.itemsize

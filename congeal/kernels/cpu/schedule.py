@@ -16,6 +16,7 @@ from congeal.kernels.loops import Loops
 from congeal.runtime.dtypes import float32
 from congeal.runtime.sizes import Size, Sizes, product
 
+_LIGHT = 24  # instructions, which take less time than a gather and a scatter do
 _LONG = 160  # instructions in a loop body, beyond which four vectors at once compile too slowly
 
 
@@ -49,13 +50,8 @@ class Schedule:
         free = [a for a in range(len(shape)) if not split <= a < split + kernel.ordered]
         self.axis = min((a for a in free if shape[a] != 1), key=self._price, default=None)
         self.patch = None if self.axis is None else self._cheaper_patch(self.axis)
-        # A scan along the last axis would gather its rows and scatter them again.
-        is_slow = (
-            kernel.ordered
-            and self.axis is not None
-            and self._price(self.axis)[0] > 0.75 * self.cost
-        )
-        self.axis = None if self.patch or is_slow else self.axis
+        if self.patch or (self.axis is not None and self._is_quicker_in_scalars(self.axis)):
+            self.axis = None
         self.is_inner = self.axis is not None and self.axis >= split
         self.cross, self.crossing = self._crossing(self.axis)
         self.lanes = 1 if self.axis is None else self._lanes(self.axis)
@@ -70,12 +66,23 @@ class Schedule:
             if _is_scattered(self._strides(load.args[0])[axis]) or load.args[1].axes >> axis & 1
         ]
 
+    def _scatters(self, axis: int) -> float:
+        """How many stores go lane by lane. One in short steps, under masks, counts for less."""
+        steps = [self._strides(store.at)[axis] for store in self._kernel.stores]
+        is_masked = self._kernel.ordered and self._machine.has_avx512
+        near = range(2, MOST_WINDOWS + 1) if is_masked else ()
+        moved = sum(store.shift.axes >> axis & 1 for store in self._kernel.stores)
+        return max(moved, sum(0.25 if step in near else _is_scattered(step) for step in steps))
+
+    def _is_quicker_in_scalars(self, axis: int) -> bool:
+        """A scan or a scatter along the last axis would gather its rows and scatter them again."""
+        is_across_rows = self._kernel.ordered > 0 and axis < len(self._kernel.outer)
+        return is_across_rows and self._scatters(axis) >= 1 and self.cost <= _LIGHT
+
     def _price(self, axis: int) -> tuple[float, int]:
         """Instructions for each element; of equal axes the last wins."""
         kernel, width = self._kernel, self._machine.lanes(float32)
-        steps = [self._strides(store.at)[axis] for store in kernel.stores]
-        near = range(2, MOST_WINDOWS + 1) if kernel.ordered and self._machine.has_avx512 else ()
-        scattered = sum(0.25 if step in near else _is_scattered(step) for step in steps)
+        scattered = self._scatters(axis)
         length = max(estimate(kernel.shape[axis]), 1)
         each = self.cost + 2 * width * (len(self._gathered(axis)) + 2 * scattered)
         ending = 8 / max(estimate(product(kernel.inner)), 1) if axis >= len(kernel.outer) else 0

@@ -17,7 +17,7 @@ from congeal.kernels import expressions as ex
 from congeal.kernels.cuda.coordinates import element_at, unravelled
 from congeal.kernels.expressions import Expr, Operand, Variable
 from congeal.kernels.layouts import Lazy, dense_strides
-from congeal.kernels.lowering import reductions
+from congeal.kernels.lowering import reductions, selection
 from congeal.kernels.lowering.context import Lowering, is_scalar
 from congeal.kernels.plan import Assign, Host, Plan, Step, every_block, operands_in
 from congeal.runtime import prims
@@ -33,9 +33,7 @@ def checked_positions(lower: Lowering, index: Lazy, size: Size) -> Lazy:
     if 0 in index.shape:
         return index
     index = index if is_scalar(index.shape) else lower.reusable(index)
-    position, length = index.expr, ex.index(size)
-    is_negative = ex.apply("less", position, _ZERO)
-    wrapped = ex.apply("where", is_negative, ex.apply("add", position, length), position)
+    wrapped, length = selection.wrapped(index.expr, size), ex.index(size)
     if can_fail(lower.op):
         inside = ex.both(ex.apply("less_equal", _ZERO, wrapped), ex.apply("less", wrapped, length))
         order = ex.apply("where", inside, _NOWHERE, ex.index(0, dense_strides(index.shape)))

@@ -24,6 +24,7 @@ from congeal.kernels.cuda.writer import Rendered, Writer
 from congeal.kernels.expressions import Buffer
 from congeal.kernels.loops import Kernel, Loops, Random, Sort
 from congeal.kernels.lowering import lower_program, wrong_input
+from congeal.kernels.lowering.selection import gathered
 from congeal.kernels.plan import Allocate, Call, Launch, Plan, While, every_step
 from congeal.runtime import gpu, prims
 from congeal.runtime.ir import Program, TensorType
@@ -34,6 +35,7 @@ _RULES: dict[Any, Any] = {
     prims.matmul: products.matmul,
     prims.conv2d: products.conv2d,
     prims.wrap_index: checked_positions,
+    prims.take: gathered,
     prims.scatter: scattering.scatter,
     prims.nonzero: scattering.nonzero,
     prims.fold: scattering.fold,

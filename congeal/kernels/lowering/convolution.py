@@ -19,7 +19,7 @@ from congeal.runtime.sizes import Sizes, product
 
 _CHANNELS_LAST = [0, 2, 3, 1]
 _NARROW = 4  # filters in a group
-_FEW_FILTERS = 8
+_FEW_FILTERS, _LONG_ROW = 8, 64
 _FEW_TAPS, _MANY_TAPS, _SHORT_ROW, _MANY_CHANNELS = 9, 26, 12, 16
 
 
@@ -40,12 +40,16 @@ def _conv2d(
     if is_light and has_rows and _leaves_block(lower):
         is_narrow = True
     is_first = image.inside.preferred_order()[-1] != 1 or problem.channels < _MANY_CHANNELS
-    is_pointwise = kernel == stride == (1, 1) and _leaves_block(lower)
+    # Packing the windows then moves less than putting the channels last and back would.
+    is_short_trip = (kernel == stride == (1, 1) or is_below(2 * taps, share)) and _leaves_block(
+        lower
+    )
+    is_few = share <= _FEW_FILTERS and stride[1] == 1
     if _suits_channels_last(image, w, stride):
         out = _by_channel(lower, image, w, *geometry)
     elif is_narrow and taps in range(1, MAX_TAPS + 1):
         out = _by_formula(lower, image, w, *geometry)
-    elif is_first and has_rows and stride[1] == 1 and (share <= _FEW_FILTERS or is_pointwise):
+    elif is_first and has_rows and (is_few or is_short_trip):
         out = _by_planes(lower, image, w, *geometry)
     elif share > _NARROW and (tiling := _tiling(lower, x, problem, dilation, groups, count)):
         out = _by_tiles(lower, image, w, problem, tiling, count)
@@ -70,15 +74,18 @@ def _suits_channels_last(image: Framed, w: Lazy, stride: Sizes) -> bool:
     if w.shape[:2] != (image.inside.shape[1], 1) or 0 in w.shape:
         return False
     # Along a row, it would have to skip pixels, or load many that straddle cache lines.
-    is_worth_turning = stride[1] != 1 or not is_below(product(w.shape[2:]), _MANY_TAPS)
+    is_large = not is_below(product(w.shape[2:]), _MANY_TAPS)
+    is_worth_turning = stride[1] != 1 or (is_large and is_below(image.inside.shape[3], _LONG_ROW))
     is_wide = not is_below(w.shape[0], _MANY_CHANNELS)
     return (is_worth_turning and is_wide) or image.inside.preferred_order()[-1] == 1
 
 
 def _leaves_block(lower: Lowering) -> bool:
-    """Whether only elementwise ops lie between the current one and a result, which is row-major."""
+    """Whether only elementwise ops and reshapes lead from here to a result, which is row-major."""
     value = lower.op.output
-    while (reader := lower.only_reader(value)) and reader.primitive.kind == "elementwise":
+    while (reader := lower.only_reader(value)) and (
+        reader.primitive.kind == "elementwise" or reader.primitive is prims.reshape
+    ):
         value = reader.output
     return value in value.block.results
 
@@ -106,7 +113,7 @@ def _by_planes(lower: Lowering, image: Framed, w: Lazy, *geometry: Any) -> Lazy:
     """The pixels of a row are the columns, and the channels stay first."""
     patches, filters = _terms(image.stored(lower, [0, 1, 2, 3]), lower.dense(w), *geometry)
     order, (batch, *count) = [0, 3, 1, 4, 2, 5, 6, 7], patches.shape[:3]
-    if patches.strides[1] == count[1]:  # then one row runs on into the next
+    if patches.strides[1] == count[1] * patches.strides[2]:  # then one row runs on into the next
         patches = patches.reshaped((batch, 1, product(count), *patches.shape[3:]))
     out = contract(lower, filters.transposed(order), patches.transposed(order), 5)
     out = lower.reshaped(out.transposed([0, 1, 3, 2, 4]), (batch, w.shape[0], *count))

@@ -7,11 +7,14 @@ from congeal.kernels.layouts import Lazy
 from congeal.kernels.loops import Loops, Store
 from congeal.kernels.lowering.context import Lowering, is_scalar, lowers
 from congeal.kernels.lowering.reductions import reduce
+from congeal.kernels.lowering.runs import regular_copy
 from congeal.kernels.plan import Assign
 from congeal.runtime import prims
 from congeal.runtime.dtypes import int64
+from congeal.runtime.positions import lies_below
+from congeal.runtime.preconditions import index_and_size
 from congeal.runtime.prims.rules import replace_at
-from congeal.runtime.sizes import Size
+from congeal.runtime.sizes import Size, product
 
 
 @lowers(prims.wrap_index)
@@ -19,6 +22,9 @@ def checked_positions(lower: Lowering, index: Lazy, size: Size) -> Lazy:
     """Raise for a position that is out of range, and count the negative ones from the end."""
     if 0 in index.shape:
         return index
+    source = index_and_size(lower.op)[0]
+    if lies_below(source, size):
+        return index if index.size == product(lower.op.output.shape) else lower.reusable(index)
     index = index if is_scalar(index.shape) else lower.stored(index)
     position, length = index.expr, ex.index(size)
     inside = ex.both(
@@ -31,9 +37,13 @@ def checked_positions(lower: Lowering, index: Lazy, size: Size) -> Lazy:
         arguments=(index,),
         sizes=(size,),
     )
+    return Lazy(index.shape, wrapped(position, size))
+
+
+def wrapped(position: ex.Expr, size: Size) -> ex.Expr:
+    """A negative position counts from the end."""
     is_negative = ex.apply("less", position, ex.constant(0, int64))
-    wrapped = ex.apply("where", is_negative, ex.apply("add", position, length), position)
-    return Lazy(index.shape, wrapped)
+    return ex.apply("where", is_negative, ex.apply("add", position, ex.index(size)), position)
 
 
 def picked(x: Lazy, positions: Lazy, axis: int) -> Lazy:
@@ -48,6 +58,13 @@ def picked(x: Lazy, positions: Lazy, axis: int) -> Lazy:
 
 @lowers(prims.take)
 def _take(lower: Lowering, x: Lazy, index: Lazy, axis: int) -> Lazy:
+    is_along_memory = x.expr.axes and x.preferred_order()[-1] == axis
+    copy = regular_copy(lower, x, lower.op.inputs[1], axis) if is_along_memory else None
+    return copy or gathered(lower, x, index, axis)
+
+
+def gathered(lower: Lowering, x: Lazy, index: Lazy, axis: int) -> Lazy:
+    """The rule for `take` that looks up each position."""
     positions = lower.positions(index, x.shape[axis])
     if not x.expr.axes:
         return Lazy(lower.op.output.shape, x.expr)

@@ -18,6 +18,7 @@ from congeal.kernels.lowering.windows import sliding
 from congeal.kernels.plan import Reserve, Share
 from congeal.runtime import prims
 from congeal.runtime.dtypes import accumulator
+from congeal.runtime.positions import has_distinct_rows
 from congeal.runtime.prims.rules import replace_at
 from congeal.runtime.sizes import Size, Sizes, Symbol, product
 
@@ -115,15 +116,31 @@ def _scatter(lower: Lowering, x: Lazy, index: Lazy, new: Lazy, axis: int, add: b
     if 0 in new.shape:
         return x
     out, (positions, new) = writable(lower, x, positions, new)
-    write_at(lower, out, positions, new, axis, add)
+    # Threads can share the rows of a `put_along_axis`, which flattens its positions.
+    flattening, distinct_axes = lower.op.inputs[1].producer, 0
+    if flattening and flattening.primitive is prims.reshape and len(new.shape) == len(x.shape) == 1:
+        (source,) = flattening.inputs
+        if source.ndim > 1 and has_distinct_rows(source):
+            shape, distinct_axes = (source.shape[0], product(source.shape[1:])), 1
+            positions, new = (lower.reshaped(y, shape) for y in (positions, new))
+    write_at(lower, out, positions, new, axis, add, distinct_axes)
     return out
 
 
 def write_at(
-    lower: Lowering, out: Lazy, positions: Lazy, new: Lazy, axis: int, add: bool = False
+    lower: Lowering,
+    out: Lazy,
+    positions: Lazy,
+    new: Lazy,
+    axis: int,
+    add: bool = False,
+    distinct_axes: int = 0,
 ) -> None:
-    """Scatter into a writable view, at positions that are known to be in range."""
-    along = range(axis, axis + len(positions.shape))
+    """Scatter into a writable view, at positions that are known to be in range.
+
+    No two of them are equal unless they agree along their first `distinct_axes` axes.
+    """
+    along = range(axis + distinct_axes, axis + len(positions.shape))
     order = [other for other in range(len(new.shape)) if other not in along] + list(along)
     at, shift, _ = picked(out, positions, axis).transposed(order).expr.args
     new, split = new.transposed(order), len(order) - len(along)

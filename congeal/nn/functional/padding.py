@@ -95,6 +95,6 @@ def pad(
     margins = _margins(x, pad, mode, data_format, pad_from_left_axis)
     if mode == "constant":
         return _filled(x, margins, value)
-    for axis, (low, high) in margins.items():
+    for axis, (low, high) in sorted(margins.items()):  # whole rows first, which needs no copy
         x = _continued(x, axis, low, high, mode)
     return x
