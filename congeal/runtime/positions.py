@@ -38,7 +38,7 @@ def has_distinct_rows(positions: Value) -> bool:
     return op.primitive is prims.iota
 
 
-def known_positions(positions: Value) -> np.ndarray | None:
+def known_elements(tensor: Value) -> np.ndarray | None:
     """The elements, if a short formula makes them from constants and counters."""
     known: dict[Value, np.ndarray] = {}
 
@@ -59,7 +59,7 @@ def known_positions(positions: Value) -> np.ndarray | None:
                 known[value] = state.quiet.run(op.primitive.reference, *arrays, **op.attrs)
         return value in known
 
-    return known[positions] if is_known(positions, _MAX_DEPTH) else None
+    return known[tensor] if is_known(tensor, _MAX_DEPTH) else None
 
 
 def _scaled(value: Value) -> tuple[Value, Size] | None:

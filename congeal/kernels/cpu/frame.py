@@ -51,6 +51,7 @@ class KernelFrame:
         self.module, self.machine = Module(machine), machine
         self.shared: dict[str, str] = {}  # functions that other kernels call too, each in a module
         self._operands = kernel.signature[1]
+        self._range: Sequence[Int] = ()  # of the units that the body is to do
 
     def _site(self, f: Function) -> Site:
         return site_with(f, self._operands)
@@ -63,13 +64,16 @@ class KernelFrame:
         launcher = self._site(self.module.function("kernel", "void", "ptr"))
         f, units, cycles = launcher.f, _total(grid(launcher)), launcher.size(work) // per_cycle
         is_large, args = cycles >= PARALLEL_CYCLES, f.params[0]
-        if is_large is not False and units != 1:
+        if isinstance(units, int) and units > 0 and (is_large is False or units == 1):
+            site, self._range = launcher, (0, units)  # each function takes a millisecond to compile
+        else:
             with f.when(is_large):
                 f.call("void", "congeal_parallel", f.address_of("body"), args, units, cycles)
                 f.ret()
-        with f.when(units > 0):
-            f.call("void", "body", args, 0, units)
-        site = self._site(self.module.function("body", "void", "ptr", "i64", "i64", internal=True))
+            with f.when(units > 0):
+                f.call("void", "body", args, 0, units)
+            body = self.module.function("body", "void", "ptr", "i64", "i64", internal=True)
+            site, self._range = self._site(body), body.params[1:]
         self._counts = grid(site)
         yield site
 
@@ -80,10 +84,9 @@ class KernelFrame:
         If it `alternates`, every other launch that does all of them goes backwards, and so starts
         with the data that the launch before has left in the cache.
         """
-        bounds = (0, 1) if _total(self._counts) == 1 else site.f.params[1:]
         total = _total(self._counts)
         is_backwards = self._turn(site.f, total) if alternates else None
-        with site.f.loop(*bounds) as unit:
+        with site.f.loop(*self._range) as unit:
             if is_backwards is not None:
                 unit = is_backwards.select(total - 1 - unit, unit)
             place: list[Int] = []
@@ -94,8 +97,8 @@ class KernelFrame:
 
     def _turn(self, f: Function, total: Int) -> Value:
         self.module.declarations["turn"] = "@turn = internal global i64 0"
-        turn, (start, stop) = f.address_of("turn"), f.params[1:]
-        is_whole, is_odd = (stop - start).eq(total), f.cell(0)
+        turn, (start, stop) = f.address_of("turn"), self._range
+        is_whole, is_odd = f.integer(stop - start).eq(total), f.cell(0)
         with f.when(is_whole):
             is_odd.value = f.emit("i64", 1, f"load atomic i64, {turn} monotonic, align 8")
             f.line(f"store atomic {is_odd.value ^ 1}, {turn} monotonic, align 8")

@@ -72,7 +72,7 @@ def modules_of(program: Program, machine: Machine) -> list[str]:
 def source_for_cpu(program: Program) -> str:
     """All of a program's LLVM IR as one module, in which the kernels have their numbers."""
     plan, *kernels = modules_of(program, current_machine())
-    private = re.compile(r"@(kernel|body|turn|epilogue)\b")
+    private = re.compile(r"@(kernel|body|turn|epilogue|arrange)\b")
     renamed = [private.sub(rf"@\g<1>{n}", text) for n, text in enumerate(kernels)]
     lines = "\n".join([plan, *renamed]).splitlines()
     declarations = dict.fromkeys(line for line in lines if line.startswith("declare "))

@@ -7,7 +7,7 @@ import numpy as np
 from congeal.kernels.layouts import Lazy, is_below
 from congeal.kernels.lowering.context import Lowering
 from congeal.runtime.ir import Value
-from congeal.runtime.positions import known_positions
+from congeal.runtime.positions import known_elements
 from congeal.runtime.prims.rules import replace_at
 
 _MOST_RUNS = 3
@@ -31,7 +31,7 @@ def regular_copy(lower: Lowering, x: Lazy, index: Value, axis: int) -> Lazy | No
     length, shape = x.shape[axis], lower.op.output.shape
     if index.ndim != 1 or is_below(shape[axis], _SHORT_ROW) or is_below(x.size, _FEW_ELEMENTS):
         return None
-    places = known_positions(index)
+    places = known_elements(index)
     if places is None or not isinstance(length, int) or places.min() < 0 or places.max() >= length:
         return None
     order, repeats, runs = x.preferred_order(), places.size // length, _runs(places)

@@ -12,6 +12,7 @@ from congeal.kernels.passes.rewriting import constant, emit, rewrites, stretched
 from congeal.runtime import dtypes, prims
 from congeal.runtime.folding import constant_of
 from congeal.runtime.ir import Op, Value
+from congeal.runtime.positions import known_elements
 from congeal.runtime.primitive import PRIMITIVES
 from congeal.runtime.sizes import Size, divide_exactly, never_negative, symbols_in, terms_of
 from congeal.runtime.state import state
@@ -39,6 +40,13 @@ def fold_constants(op: Op) -> Value | None:
     except (IndexError, ValueError):
         return None  # the op may never run; if it does, it raises then
     return emit(prims.constant, value=np.array(result, order="C"))
+
+
+@rewrites(prims.reduce_all)
+def fold_test_of_counters(op: Op) -> Value | None:
+    """Such as the check that `arange(n)` is in range."""
+    flags = None if op.output.shape else known_elements(op.inputs[0])
+    return None if flags is None else emit(prims.constant, value=np.array(flags.all()))
 
 
 def size_of(value: Value) -> Size | None:
