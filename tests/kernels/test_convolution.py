@@ -124,7 +124,7 @@ def test_layers_of_one_shape_share_their_code_on_other_cpus(level):
     program = trace(layers, ("float32", (1, 20, 8, 8)), ("float32", (20, 20, 3, 3)))
     sources = modules_of(program, LEVELS[level])
     assert sum("define void @congeal_unit" in source for source in sources) == 1
-    assert all(codegen.object_code(codegen.Source(source, 2), LEVELS[level]) for source in sources)
+    assert all(codegen.object_code(codegen.Source(source, 1), LEVELS[level]) for source in sources)
     llvm.parse_assembly(source_for_cpu(program)).verify()
 
 

@@ -293,4 +293,4 @@ def test_other_instruction_sets_compile(level, elf_machine):
     program = trace(varied, ("float32", ("n", 96)), ("float32", (96, 200)), ("int64", (2,)))
     target = machine.LEVELS[level]
     for source in [support_source(target).text, *modules_of(program, target)]:
-        assert codegen.object_code(codegen.Source(source, 2), target)[18] == elf_machine
+        assert codegen.object_code(codegen.Source(source, 1), target)[18] == elf_machine

@@ -198,7 +198,10 @@ class Cell:
 
 
 class Source(NamedTuple):
-    """A module's IR. An `effort` of 0 is for code that runs once in a call, and 2 for hot loops."""
+    """A module's IR. An `effort` of 0 is for code that runs once in a call, and 1 for the rest.
+
+    LLVM's higher levels take longer, and make these kernels no faster.
+    """
 
     text: str
     effort: int

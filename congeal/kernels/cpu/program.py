@@ -128,7 +128,7 @@ class Compiled:
         for signature, (_, kernel) in driver.kernels.items():
             if (code := _kernels.get((machine, signature))) is None:
                 frame = render_kernel(kernel, machine)
-                sources = [Source(x, 2) for x in (str(frame.module), *frame.shared.values())]
+                sources = [Source(x, 1) for x in (str(frame.module), *frame.shared.values())]
                 key, *shared = (linker.key_of(source, machine) for source in sources)
                 code = _Code(key, dict(zip(frame.shared, shared, strict=True)))
                 yield from sources
