@@ -53,6 +53,7 @@ class Expr:
     constant                           the value's bytes
     variable                           a Variable
     extent                             (input, axis); only in the plan
+    threads                            how many may share a kernel now; only in the plan
     index                              (offset, strides): offset + sum of position * stride
     load         index, shift, guard   a Buffer; gives 0 where the guard is false
     reduce, scan element               (how to combine, the first axis that is combined)

@@ -47,7 +47,8 @@ def fuse(plan: Plan) -> None:
     _drop_unread_stores(plan)
 
 
-def _writes(step: Step) -> set[Operand]:
+def written_by(step: Step) -> set[Operand]:
+    """What a step changes, so that no reader may pass it."""
     if isinstance(step, Launch):
         return set(step.kernel.writes)
     if isinstance(step, Share):  # a reader of the source that came later would force a copy
@@ -57,7 +58,8 @@ def _writes(step: Step) -> set[Operand]:
     return {step.target} if isinstance(step, Assign) else set()
 
 
-def _is_check(step: Step) -> bool:
+def is_check(step: Step) -> bool:
+    """Whether a step does nothing unless it raises."""
     return isinstance(step, Host) and step.unless is not None
 
 
@@ -69,7 +71,7 @@ def _merge_backwards(steps: list[Step], position: int) -> int | None:
     buffers = {operand for operand in late.operands if isinstance(operand, Buffer)}
     for start in range(position - 1, max(position - _REACH, 0) - 1, -1):
         early = steps[start]
-        if not isinstance(early, (Launch, Assign, Share, Reserve)) and not _is_check(early):
+        if not isinstance(early, (Launch, Assign, Share, Reserve)) and not is_check(early):
             break
         if not isinstance(early, Launch) or buffers.isdisjoint(early.operands):
             continue
@@ -90,15 +92,15 @@ def _split_around(
     """The steps that can go before the merged pair and those that must follow, if that works."""
     before: list[Step] = []
     after: list[Step] = []
-    written, touched = _writes(early), set(early.operands)
-    needed, changed = set(late.operands), _writes(late)
+    written, touched = written_by(early), set(early.operands)
+    needed, changed = set(late.operands), written_by(late)
     for step in between:
-        writes = _writes(step)
+        writes = written_by(step)
         if written.isdisjoint(step.operands) and touched.isdisjoint(writes):
             before.append(step)
             continue
         # What follows a check may rely on it, so nothing overtakes one.
-        if _is_check(step) or writes & needed or not changed.isdisjoint(step.operands):
+        if is_check(step) or writes & needed or not changed.isdisjoint(step.operands):
             return None
         after.append(step)
         written |= writes

@@ -15,6 +15,7 @@ from congeal.kernels.cpu.frame import store_operand
 from congeal.kernels.cpu.heap import BLOCK, DATA, SLOT_WORDS, SPARE_LISTS, in_whole_pages
 from congeal.kernels.cpu.locals import Locals
 from congeal.kernels.cpu.machine import Machine
+from congeal.kernels.cpu.pool import thread_count
 from congeal.kernels.cpu.records import Cache, Call, Table
 from congeal.kernels.cpu.site import Site
 from congeal.kernels.expressions import Buffer, Expr, Operand
@@ -61,6 +62,8 @@ class _Body:
             position, axis = expr.attr
             sizes = self.call.load("ptr", Call.INPUTS).load("ptr", 2 * position + 1)
             return sizes.load("i64", axis)
+        if expr.op == "threads":
+            return thread_count(self.f)
         return Site(self.f, self.locals.read).value(expr)
 
     def size(self, size: Size) -> Any:

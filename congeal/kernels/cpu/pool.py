@@ -31,7 +31,6 @@ def write_pool(module: Module, machine: Machine) -> None:
     module.declarations["pool"] = (
         f"@pool = internal global [{_WORDS} x i64] zeroinitializer, align 128"
     )
-    module.declarations["congeal_thread_count"] = "@congeal_thread_count = external global i64"
     _drain(module.function("drain", "i64", "ptr", internal=True))
     _help(module.function("help", "void", "i64", "i64", internal=True))
     _worker(module.function("worker", "ptr", "ptr", internal=True), machine)
@@ -41,6 +40,12 @@ def write_pool(module: Module, machine: Machine) -> None:
 def forget_workers(f: Function) -> None:
     """For the child of a fork, which has none of them."""
     f.call("ptr", "memset", f.address_of("pool"), f.constant("i32", 0), 8 * _WORDS)
+
+
+def thread_count(f: Function) -> Value:
+    """How many threads may share a kernel now."""
+    f.module.declarations["congeal_thread_count"] = "@congeal_thread_count = external global i64"
+    return _read(f.address_of("congeal_thread_count"))
 
 
 def _read(address: Value) -> Value:
@@ -125,7 +130,7 @@ def _worker(f: Function, machine: Machine) -> None:
             _change("sub", pool.at(_SLEEPERS), 1)
             f.call("i32", "pthread_mutex_unlock", pool.at(_MUTEX))
             # A thread that the present count leaves out goes straight back to sleep.
-            is_wanted = number < _read(f.address_of("congeal_thread_count"))
+            is_wanted = number < thread_count(f)
             spins.value = is_wanted.select(0, _SPINS_BEFORE_SLEEP)
 
 
@@ -145,7 +150,7 @@ def _start_workers(f: Function, wanted: Value) -> None:
 
 def _parallel(f: Function, machine: Machine) -> None:
     body, operands, units, cycles = f.params
-    pool, allowed = f.address_of("pool"), _read(f.address_of("congeal_thread_count"))
+    pool, allowed = f.address_of("pool"), thread_count(f)
     parts = f.smaller(f.smaller(allowed, units), cycles // (PARALLEL_CYCLES // 2))
     alone = f.label()
     f.leave_unless(parts > 1, alone)

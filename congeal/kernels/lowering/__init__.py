@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from congeal.kernels import expressions as ex
+from congeal.kernels.bands import run_in_bands
 from congeal.kernels.expressions import Buffer
 from congeal.kernels.fusion import fuse
 from congeal.kernels.hoisting import hoist_from_loops, set_aside_steady_work
@@ -40,6 +41,8 @@ def lower_program(program: Program, target: Any, rules: Mapping[Any, Any] | None
     hoist_from_loops(lower.plan)
     if program.switches.fuse:
         fuse(lower.plan)
+        if target is not None:
+            run_in_bands(lower.plan)
     plan_memory(lower.plan, program.switches)
     if program.updates and program.switches.enable_inplace:
         plan_overwrites(lower.plan, program.updates)
