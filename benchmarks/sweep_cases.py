@@ -131,6 +131,33 @@ def scatter_add(shape, count):
     )
 
 
+def top(shape, count):
+    return Case(
+        lambda p, x: p.topk(x, count)[0],
+        lambda t, x: t.topk(x, count)[0],
+        lambda j, x: j.lax.top_k(x, count)[0],
+        [shape],
+    )
+
+
+def function(name, **options):
+    return Case(
+        *[lambda f, x: getattr(f, name)(x)] * 2,
+        lambda j, x: getattr(j.numpy, name)(x),
+        [(300000,)],
+        **options,
+    )
+
+
+def attention(*shape):
+    return Case(
+        lambda p, q, k, v: p.nn.functional.softmax((q * 0.125) @ k.mT) @ v,
+        lambda t, q, k, v: t.nn.functional.scaled_dot_product_attention(q, k, v, scale=0.125),
+        lambda j, q, k, v: j.nn.softmax((q * 0.125) @ k.mT) @ v,
+        [shape] * 3,
+    )
+
+
 CUBE = (64, 250, 130)
 CASES = {
     "matmul/prime": matmul((509, 521), (521, 503)),
@@ -139,6 +166,10 @@ CASES = {
     "matmul/outer": matmul((1000, 3), (3, 1000)),
     "matmul/vector": matmul((2000, 1000), (1000, 1)),
     "matmul/small": matmul((2000, 7, 9), (2000, 9, 5)),
+    "matmul/narrow": matmul((4096, 1024), (1024, 2)),
+    "matmul/shallow": matmul((2000, 8), (8, 2000)),
+    "matmul/points": matmul((300000, 3), (3, 3)),
+    "attention/long": attention(1, 4, 2048, 64),
     "matmul/float64": matmul((400, 400), (400, 400), dtype="float64"),
     "conv/3x3": conv((4, 64, 40, 40), 64, (3, 3)),
     "conv/odd": conv((2, 35, 37, 53), 51, (3, 3)),
@@ -153,6 +184,8 @@ CASES = {
     "conv/grouped": conv((1, 128, 56, 56), 128, (3, 3), groups=32),
     "conv/depthwise": conv((1, 96, 56, 56), 96, (3, 3), groups=96),
     "conv/depthwise-strided": conv((4, 144, 28, 28), 144, (5, 5), stride=2, groups=144),
+    "conv/depthwise-7x7": conv((1, 192, 28, 28), 192, (7, 7), groups=192),
+    "conv/depthwise-9x9": conv((1, 64, 56, 56), 64, (9, 9), groups=64),
     "conv/float64": conv((1, 32, 40, 40), 32, (3, 3), dtype="float64"),
     "conv/mobile": Case(
         *[inverted_residuals(convolve, lambda f, x: f.nn.functional.relu(x))] * 2,
@@ -176,6 +209,7 @@ CASES = {
     "gradient/depthwise": conv((4, 96, 28, 28), 96, (3, 3), groups=96, gradients=(0, 1)),
     "gradient/pool": replace(pool("max", (8, 32, 56, 56), 2, 2, 0), gradients=(0,)),
     "pool/max": pool("max", (1, 64, 112, 112), 3, 2, 1),
+    "pool/large": pool("max", (1, 256, 20, 20), 13, 1, 6),
     "pool/mean": pool("avg", (8, 64, 56, 56), 2, 2, 0),
     **{f"sum/{axis}": reduction("sum", CUBE, axis) for axis in range(3)},
     **{f"max/{axis}": reduction("max", CUBE, axis) for axis in range(3)},
@@ -189,18 +223,27 @@ CASES = {
     "transpose/reversed": transpose(CUBE, (2, 1, 0)),
     "transpose/outer": transpose(CUBE, (1, 0, 2)),
     "transpose/image": transpose((512, 512, 3), (2, 0, 1)),
+    "transpose/small": transpose((20000, 5, 7), (0, 2, 1)),
     "sort/rows": sort((200, 500)),
     "sort/long": sort((200000,)),
-    "sort/top": Case(
-        lambda p, x: p.topk(x, 5)[0],
-        lambda t, x: t.topk(x, 5)[0],
-        lambda j, x: j.lax.top_k(x, 5)[0],
-        [(16, 10000)],
-    ),
+    "sort/top": top((16, 10000), 5),
+    "sort/many": top((100000,), 1000),
     "gather/rows": gather((10000, 128), 5000, 0),
     "gather/columns": gather((500, 2000), 700, 1),
+    "gather/along": Case(
+        lambda p, x, at: p.take_along_axis(x, at, 1),
+        lambda t, x, at: t.gather(x, 1, at),
+        lambda j, x, at: j.numpy.take_along_axis(x, at, 1),
+        [(1000, 1000), Positions(1000, (1000, 500))],
+    ),
     "scatter/rows": scatter_add((5000, 128), 10000),
     "scatter/elements": scatter_add((10000,), 300000),
+    "map/points": everywhere(lambda _, x, offset: x + offset, (300000, 3), (3,)),
+    "map/remainder": everywhere(lambda _, x: x % 0.7, (300000,)),
+    "map/expm1": function("expm1"),
+    "map/atan": function("atan"),
+    "float64/sin": function("sin", dtype="float64"),
+    "float64/pow": everywhere(lambda _, x, y: (x * x + 1) ** y, *[(200000,)] * 2, dtype="float64"),
     "float64/tanh": Case(
         lambda p, x: p.tanh(x) * p.exp(x),
         lambda t, x: t.tanh(x) * t.exp(x),
