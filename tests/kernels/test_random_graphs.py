@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 from congeal.kernels import compile_program
+from congeal.kernels.cpu.program import plan_for_cpu
+from congeal.kernels.plan import Launch, every_step
 from congeal.runtime import dtypes, prims
 from congeal.runtime.control import cond, while_loop
 from congeal.runtime.creation import to_tensor
@@ -195,6 +197,8 @@ def check_graph(seed):
     program = trace(build, *specs)
     program.steady = frozenset({2, 3})
     check(program, *cases)
+    launches = [x for x in every_step(plan_for_cpu(program).steps) if isinstance(x, Launch)]
+    assert all(set(x.kernel.operands) == set(x.kernel.signature[1]) for x in launches)
     program.updates = {0: 0, 1: 1}
     got = outcome(compile_program(program).run_in_place, [x.copy() for x in cases[0]])
     assert_alike(got, outcome(compile_program(program, "reference").run, cases[0]))

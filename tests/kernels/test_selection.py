@@ -33,6 +33,14 @@ def test_a_search_stops_at_the_first_extreme_or_nan(name, length):
     np.testing.assert_array_equal(search(x).numpy(), getattr(x, name)(1))
 
 
+@pytest.mark.parametrize("primitive", [prims.argmax, prims.argmin], ids=str)
+def test_the_first_extreme_of_a_long_row(primitive):
+    x = np.round(sample("float32", 1, 70_013))
+    marks = [(0, np.nan), (2190, 9), (2190, -9), (40_000, np.nan), (70_012, 9), (70_012, -9)]
+    rows = [np.where(np.isin(np.arange(x.size), [at, at + 2187]), mark, x) for at, mark in marks]
+    check(trace(lambda x: primitive(x, axis=1), x), (x,), (x * 0,), *[(row,) for row in rows])
+
+
 def awkward_rows(dtype, length):
     """Spread out, tied, constant, and agreeing in so many bits that digits leave ties."""
     rng = np.random.default_rng(length)

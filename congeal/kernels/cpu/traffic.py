@@ -27,11 +27,12 @@ class Traffic:
 
     def __init__(self, kernel: Loops, schedule: Schedule, machine: Machine) -> None:
         self._kernel, self._lanes, rank = kernel, schedule.lanes, len(kernel.shape)
-        is_plain = schedule.axis == rank - 1 and schedule.cross is None and not kernel.ordered
+        is_plain = schedule.axis == rank - 1 and not kernel.ordered
         every = streams(kernel, rank) if is_plain else []
         counts = Counter(buffer for buffer, _ in every)
         every = [stream for stream in every if counts[stream[0]] <= _MOST_PLACES]
         self._bytes = product(kernel.shape) * sum(buffer.dtype.itemsize for buffer, _ in every)
+        self._bytes += product(kernel.shape) * sum(x.dtype.itemsize for x in schedule.crossing)
         # Where arithmetic sets the pace, streaming stores pay only if the caches are of no use.
         is_busy = not kernel.inner and schedule.cost > _BUSY * machine.lanes(float32)
         self._least = _LAST_LEVEL_BYTES * (4 if is_busy else 1)

@@ -29,7 +29,7 @@ def _conv2d(
 ) -> Lazy:
     dtype, kernel = x.expr.dtype, w.shape[2:]
     lower.require(conditions.windows_fit(x.shape[2:], kernel, stride, dilation, count))
-    image, w = framed_input(lower, x).cast(accumulator(dtype)), w.cast(accumulator(dtype))
+    image, w = framed_input(lower, lower.op).cast(accumulator(dtype)), w.cast(accumulator(dtype))
     problem = Problem(w.expr.dtype, w.shape[1], w.shape[0], kernel, stride)  # type: ignore[arg-type]
     geometry = stride, dilation, groups, count
     share, taps = problem.filters // groups, product(w.shape[1:])

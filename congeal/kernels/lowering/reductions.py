@@ -103,9 +103,23 @@ def _reduction(lower: Lowering, x: Lazy, axes: tuple[int, ...]) -> Lazy:
 
 @lowers(prims.argmax, prims.argmin)
 def _position(lower: Lowering, x: Lazy, axis: int) -> Lazy:
-    """Finds the extreme, and then the first place that has it: both passes are plain vectors."""
+    """A lone long row is cut into pieces for the threads; only the best is then searched."""
     _require_elements(lower, x, [axis])
     how = "maximum" if lower.op.primitive is prims.argmax else "minimum"
+    x, length = x.cast(accumulator(x.expr.dtype)), x.shape[axis]
+    if not isinstance(length, int) or length < _LONG_ROW or x.size != length:
+        return _first_extreme(lower, x, axis, how)
+    row, step = lower.reusable(x).reshaped((length,)), length // _PIECES
+    each = step + length % _PIECES  # they overlap, which does not move the first extreme
+    pieces = row.mapped((_PIECES, each), lambda at, by: (at, (by[0] * step, by[0])))
+    best = _first_extreme(lower, _rows(lower, pieces, [1], how), 0, how)
+    start = lower.size(best.expr) * step
+    within = _first_extreme(lower, row.sliced((start,), (each,), (1,)), 0, how)
+    return Lazy(lower.op.output.shape, ex.apply("add", within.expr, ex.index(start)))
+
+
+def _first_extreme(lower: Lowering, x: Lazy, axis: int, how: str) -> Lazy:
+    """Finds the extreme, and then the first place that has it: both passes are plain vectors."""
 
     def first_extreme(element: Expr, outer: int) -> Expr:
         hit = ex.apply("equal", element, _combined(how, element, outer))
@@ -113,7 +127,7 @@ def _position(lower: Lowering, x: Lazy, axis: int) -> Lazy:
             hit = ex.apply("bit_or", hit, ex.apply("not_equal", element, element))
         return ex.cast(ex.first_position(hit, outer, x.shape[axis]), int64)
 
-    return _per_row(lower, x.cast(accumulator(x.expr.dtype)), [axis], first_extreme)
+    return _per_row(lower, x, [axis], first_extreme)
 
 
 def _last(x: Lazy, axis: int) -> list[int]:

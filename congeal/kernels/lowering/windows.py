@@ -14,6 +14,7 @@ from congeal.kernels.lowering import conditions
 from congeal.kernels.lowering.context import Lowering, lowers
 from congeal.runtime import prims
 from congeal.runtime.dtypes import DType
+from congeal.runtime.ir import Op
 from congeal.runtime.sizes import Size, Sizes, product
 
 MAX_TAPS = 49
@@ -80,9 +81,9 @@ class Framed(NamedTuple):
         return self._replace(inside=self.inside.cast(dtype), fill=fill)
 
 
-def framed_input(lower: Lowering, x: Lazy) -> Framed:
-    """`x`, which is the current op's first input, as it was before a `pad` that is still lazy."""
-    pad = lower.op.inputs[0].producer
+def framed_input(lower: Lowering, op: Op) -> Framed:
+    """An op's first input, as it was before a `pad` that is still lazy."""
+    x, pad = lower.values[op.inputs[0]], op.inputs[0].producer
     if pad is None or pad.primitive is not prims.pad or x.is_cheap:
         return Framed.bare(x)
     before, after = pad.attrs["before"], pad.attrs["after"]
@@ -106,28 +107,38 @@ def sliding(x: Lazy, kernel: Sizes, stride: Sizes, dilation: Sizes, count: Sizes
 @lowers(prims.windows)
 def _windows(lower: Lowering, x: Lazy, **attrs: Sizes) -> Lazy:
     lower.require(conditions.windows_fit(x.shape[-2:], **attrs))
-    image = framed_input(lower, x)
+    image = framed_input(lower, lower.op)
     if image.inside is x:
         return sliding(lower.reusable(x), **attrs)
     return sliding(image.stored(lower, image.inside.preferred_order()), **attrs)
 
 
 def pool(lower: Lowering, x: Lazy, how: str) -> Lazy | None:
-    """Combine each of the current op's `windows`, unless a plain reduction does as well."""
-    (down, across), (height, width) = x.shape[-4:-2], x.shape[-2:]
-    if down == across == 1:
+    """Combine each of the windows that the current op reads, unless a plain reduction does as well.
+
+    Going down and then across shares work among large windows, and spares an image that is in
+    memory already the copy that would give it margins.
+    """
+    op, (height, width) = lower.op.inputs[0].producer, x.shape[-2:]
+    assert op is not None
+    if x.shape[-4:-2] == (1, 1) or not all(n in range(1, MAX_TAPS + 1) for n in (height, width)):
         return None
-    attrs = lower.op.inputs[0].producer.attrs  # type: ignore[union-attr]
-    step, gap = attrs["stride"][0], attrs["dilation"][0]
-    # Windows that overlap share their rows, so each row of the image is combined once.
-    is_static = all(isinstance(size, int) for size in (down, height, width))
-    if is_static and x.is_view and gap == 1 and width * (height - step) > height + _SAVED_TAPS:
-        shape = (*x.shape[:-4], (down - 1) * step + height, across, width)
-        strides = (*x.strides[:-4], x.strides[-2], x.strides[-3], x.strides[-1])
-        if rows := unrolled(x.mapped(shape, lambda at, _: (at, strides)), 1, how):
-            windows = sliding(lower.stored(rows), (height, 1), (step, 1), (1, 1), (down, across))
-            return unrolled(windows, 2, how)
-    return unrolled(x, 2, how)
+    stride, dilation, (down, across) = (op.attrs[name] for name in ("stride", "dilation", "count"))
+    inside, before, after, fill = framed_input(lower, op).cast(x.expr.dtype)
+    order = inside.preferred_order()
+    is_large = not is_below(height * width - height * stride[1] - width, _SAVED_TAPS)
+    needs_copy = inside.is_view and order[-1] == len(order) - 1 and before + after != (0,) * 4
+    keeps_fill = how in ("maximum", "minimum") or (how == "add" and ex.number_in(fill) == 0)
+    if not (is_large or needs_copy) or not keeps_fill:
+        return unrolled(x, 2, how)
+    tall = Framed(lower.reusable(inside), (before[0], 0), (after[0], 0), fill).whole
+    columns = sliding(tall, (height, 1), (stride[0], 1), (dilation[0], 1), (down, tall.shape[-1]))
+    rows = unrolled(columns, 2, how)
+    assert rows is not None
+    wide = Framed(rows, (0, before[1]), (0, after[1]), fill).stored(lower, order)
+    return unrolled(
+        sliding(wide, (1, width), (1, stride[1]), (1, dilation[1]), (down, across)), 2, how
+    )
 
 
 def unrolled(x: Lazy, count: int, how: str) -> Lazy | None:
