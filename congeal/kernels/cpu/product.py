@@ -78,7 +78,7 @@ class _Tiles:
             top.hoist(kernel.exprs)
             self.scratch = f.stack(self.element, self.scratch_rows * self.pitch)
             self.starts, height = f.stack("ptr", cut.block_rows + 3), cut.height(top)
-            with self.frame.units(top) as (*batch, row_block, column_block):
+            with self.frame.units(top, alternates=cut.rows == 1) as (*batch, row_block, column_block):
                 site = top.at(dict(zip(cut.batch_axes, batch, strict=True)))
                 is_one_block = isinstance(height, int) and is_below(cut.rows, height + 1)
                 first = 0 if is_one_block else row_block * height
