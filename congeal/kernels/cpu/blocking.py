@@ -32,6 +32,7 @@ class Blocking:
 
     Attributes:
         row_axes: the outer axes along which the right side does not vary; they count as one.
+        heights: of the tiles that cover a block's rows.
         tile_columns: a whole number of panels.
         stretch: how much of the depth is summed at a time, for all the tiles of the block.
         block_rows: the most rows that a block has.
@@ -44,6 +45,13 @@ class Blocking:
         self.row_axes = [a for a in others if kernel.right.outer[a] == 0 and kernel.outer[a] != 1]
         self.batch_axes = [axis for axis in others if axis not in self.row_axes]
         self.rows = product(kernel.outer[axis] for axis in self.row_axes)
+        self.heights = [TILE_ROWS, 4]
+        if isinstance(self.rows, int) and self.rows < self.tile_rows:
+            self.heights = [self.rows]
+        elif self.tile_rows < TILE_ROWS or (
+            isinstance(self.rows, int) and self.rows % TILE_ROWS in (0, 5)
+        ):
+            self.heights = [self.tile_rows]
         fitting = machine.level1_bytes // 2 // (kernel.panel * dtype.itemsize)
         self.stretch = max(fitting // SIDE * SIDE, _MIN_STRETCH)
         if is_below(self.rows, self.tile_rows) and kernel.across is None:  # no other tile reuses it

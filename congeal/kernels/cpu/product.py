@@ -43,6 +43,32 @@ class _Strip(NamedTuple):
     is_last: Value
 
 
+def shared_functions(kernel: Product, cut: Blocking) -> dict[int, tuple[str, str]]:
+    """By height, the name and the IR of each tile that prefetches. Other tiles are not shared."""
+    is_contiguous = kernel.is_padded or kernel.across is not None
+    if not is_contiguous or is_below(cut.rows, _FETCHING_ROWS) or len(kernel.depth) != 1:
+        return {}
+    (length,), (step,) = kernel.depth, kernel.left.depth
+    element, is_even = (
+        formats.register_type(kernel.left.buffer.dtype),
+        isinstance(length, int) and length % UNROLL == 0,
+    )
+
+    def shape(height: int) -> TileShape:
+        is_unrolled, static_step = height == cut.tile_rows, step if isinstance(step, int) else None
+        return TileShape(
+            element,
+            cut.lanes,
+            height,
+            kernel.panel,
+            static_step,
+            is_unrolled,
+            is_unrolled and is_even,
+        )
+
+    return {height: shared_tiles(shape(height)) for height in cut.heights}
+
+
 class _Tiles:
     def __init__(self, kernel: Product, frame: KernelFrame) -> None:
         self.kernel, self.frame, self.cut = kernel, frame, Blocking(kernel, frame.machine)
@@ -52,9 +78,8 @@ class _Tiles:
         self.scratch_rows, self.pitch = self.cut.block_rows, self.cut.block_columns
         if self.is_one_stretch:
             self.scratch_rows, self.pitch = TILE_ROWS, self.cut.tile_columns
-        is_contiguous = kernel.is_padded or kernel.across is not None
-        is_tall = not is_below(self.cut.rows, _FETCHING_ROWS)
-        self.fetches = is_contiguous and is_tall and len(kernel.depth) == 1  # in shared tiles
+        self.shared = shared_functions(kernel, self.cut)
+        frame.shared.update(self.shared.values())
         rank, is_near = len(kernel.outer), is_below(product(kernel.outer), _FAR_ELEMENTS)
         self.streams = [] if is_near else streams(kernel, rank)
 
@@ -74,11 +99,15 @@ class _Tiles:
         work = product([*batch_sizes, cut.rows + 3, self.columns, *kernel.depth])
         with self.frame.body(grid, work, per_cycle=2 * self.lanes) as top:
             f = self.f = top.f
-            f.hides_counters = self.fetches
+            f.hides_counters = bool(self.shared)
             top.hoist(kernel.exprs)
             self.scratch = f.stack(self.element, self.scratch_rows * self.pitch)
             self.starts, height = f.stack("ptr", cut.block_rows + 3), cut.height(top)
-            with self.frame.units(top, alternates=cut.rows == 1) as (*batch, row_block, column_block):
+            with self.frame.units(top, alternates=cut.rows == 1) as (
+                *batch,
+                row_block,
+                column_block,
+            ):
                 site = top.at(dict(zip(cut.batch_axes, batch, strict=True)))
                 is_one_block = isinstance(height, int) and is_below(cut.rows, height + 1)
                 first = 0 if is_one_block else row_block * height
@@ -114,7 +143,7 @@ class _Tiles:
             self.panels.select(column + skip, ranges)
             ends = zip(ranges, map(site.size, self.kernel.depth), strict=True)
             is_last = reduce(operator.and_, (f.integer(stop) >= end for (_, stop), end in ends))
-            if self.fetches:  # the next panel, or else the next stretch, or else the next unit
+            if self.shared:  # the next panel, or else the next stretch, or else the next unit
                 (start, stop), beside = ranges[0], f.integer(skip + cut.tile_columns)
                 onward = (beside < width).select(beside, is_last.select(beside, 0))
                 depth = (beside < width).select(start, is_last.select(0, stop))
@@ -139,7 +168,7 @@ class _Tiles:
             for is_first_run in f.either(len(runs) == 1 or row < runs[0][0]):
                 end, height = runs[not is_first_run]
                 self._prefetch(site, strip, row, height)
-                if self.fetches:  # one call does the whole run, unless epilogues come between
+                if self.shared:  # one call does the whole run, unless epilogues come between
                     next_row.value = stop = strip.is_last.select(row + height, end)
                     self._shared_tiles(site, (row, stop), height, strip.ranges, corner)
                 else:
@@ -180,11 +209,8 @@ class _Tiles:
 
         Two rows alone would wait for their sums, so 6 + 2 become 4 + 4; an odd count overhangs.
         """
-        rows, tallest = self.cut.rows, self.cut.tile_rows
-        if isinstance(rows, int) and rows < tallest:
-            return [(rows, rows)]
-        if tallest < TILE_ROWS or (isinstance(rows, int) and rows % TILE_ROWS in (0, 5)):
-            return [(count, tallest)]
+        if len(self.cut.heights) == 1:
+            return [(count, self.cut.heights[0])]
         even = self.f.larger((count + 1) // 2 * 2, 4)
         end = even - 4 * (even * 2 % TILE_ROWS // 2)  # the last that leaves a multiple of 4
         return [(end, TILE_ROWS), (count, 4)]
@@ -208,15 +234,7 @@ class _Tiles:
         self, site: Site, rows: tuple[Int, Int], height: int, ranges: Ranges, corner: Value
     ) -> None:
         f, kernel, ((start, stop),) = self.f, self.kernel, ranges
-        (length,), step = kernel.depth, site.size(kernel.left.depth[0])
-        is_unrolled, static_step = (
-            height == self.cut.tile_rows,
-            step if isinstance(step, int) else None,
-        )
-        is_even = is_unrolled and isinstance(length, int) and length % UNROLL == 0
-        shape = self.element, self.lanes, height, kernel.panel, static_step, is_unrolled, is_even
-        name, source = shared_tiles(TileShape(*shape))
-        self.frame.shared[name] = source
+        step, (name, _) = site.size(kernel.left.depth[0]), self.shared[height]
         right = self.panels.sources[0][0].at(start * kernel.panel, self.element)
         target = corner, self.pitch, self._adds(ranges) or f.constant("i1", False)
         fetch = self.upcoming, *self.panels.steps_to_fetch()

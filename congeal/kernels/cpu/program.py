@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from congeal.kernels.cpu import linker
+from congeal.kernels.cpu.blocking import Blocking
 from congeal.kernels.cpu.builder import Source
 from congeal.kernels.cpu.driver import Driver
 from congeal.kernels.cpu.frame import KernelFrame
@@ -16,7 +17,7 @@ from congeal.kernels.cpu.image import Builtins, Image, builtins_of
 from congeal.kernels.cpu.machine import Machine, current_machine
 from congeal.kernels.cpu.nest import render_loops
 from congeal.kernels.cpu.philox import render_random
-from congeal.kernels.cpu.product import render_product
+from congeal.kernels.cpu.product import render_product, shared_functions
 from congeal.kernels.cpu.profiling import run_timed
 from congeal.kernels.cpu.sorting import render_sort
 from congeal.kernels.cpu.spectra import render_spectra
@@ -24,7 +25,7 @@ from congeal.kernels.cpu.support import support_source
 from congeal.kernels.cpu.winograd import render_winograd
 from congeal.kernels.layouts import is_below
 from congeal.kernels.loops import Kernel, Loops, Product, Random, Sort
-from congeal.kernels.lowering import lower_program
+from congeal.kernels.lowering import lower_program, stages_of_plan
 from congeal.kernels.plan import Launch, Plan, Step, every_step
 from congeal.kernels.threads import compile_lock
 from congeal.kernels.winograd import Spectra, Winograd
@@ -88,7 +89,7 @@ def _name_in(header: str) -> str:
 def compile_for_cpu(program: Program, machine: Machine | None = None) -> Builtins:
     """The builtin functions `run` and `run_in_place` of `program`."""
     diversions = [partial(run_timed, program, entry) for entry in range(2)]
-    return Compiled(partial(plan_for_cpu, program, machine), machine).builtins(diversions)
+    return Compiled(partial(stages_of_plan, program), machine).builtins(diversions)
 
 
 def plan_for_cpu(program: Program, machine: Machine | None = None) -> Plan:
@@ -98,7 +99,7 @@ def plan_for_cpu(program: Program, machine: Machine | None = None) -> Plan:
 
 
 class Compiled:
-    """A plan whose code is ready to link. LLVM starts on the shared code while the plan is made.
+    """A plan whose code is ready to link. LLVM starts on shared code while the plan is made.
 
     Attributes:
         events: the steps at which the code may call Python.
@@ -108,22 +109,26 @@ class Compiled:
     events: list[Step]
     image: Image
 
-    def __init__(self, make_plan: Callable[[], Plan], machine: Machine | None = None) -> None:
+    def __init__(
+        self, stages: Callable[[Machine], Iterable[Plan]], machine: Machine | None = None
+    ) -> None:
         with compile_lock:
             self._machine = machine or current_machine()
             self._kernels: dict[tuple[Machine, Any], _Code] = {}
-            linker.get_ready(self._sources(make_plan), self._machine)
+            linker.get_ready(self._sources(stages), self._machine)
             _kernels.update(self._kernels)
 
     def builtins(self, diversions: Sequence[Callable[..., Any]] = ()) -> Builtins:
         """During a profile they call their `diversions`, if they have any."""
         return builtins_of(self.image, ProgramHost(self.plan.inputs, self.events), diversions)
 
-    def _sources(self, make_plan: Callable[[], Plan]) -> Iterator[Source]:
+    def _sources(self, stages: Callable[[Machine], Iterable[Plan]]) -> Iterator[Source]:
         machine = self._machine
         if machine == current_machine():  # the shared code is for this very CPU
             yield support_source(machine)
-        self.plan = plan = make_plan()
+        for plan in stages(machine):
+            yield from _tiles_in(plan, machine)
+        self.plan = plan
         driver = Driver(plan, machine)
         for signature, (_, kernel) in driver.kernels.items():
             if (code := _kernels.get((machine, signature))) is None:
@@ -137,6 +142,13 @@ class Compiled:
         yield (main := Source(text, int(plan.repeats and len(text) < _LONGEST_OPTIMISED)))
         self.events = driver.events
         self.image = _image(plan, linker.key_of(main, machine), [*self._kernels.values()])
+
+
+def _tiles_in(plan: Plan, machine: Machine) -> Iterator[Source]:
+    for step in every_step(plan.steps):
+        if isinstance(step, Launch) and type(kernel := step.kernel) is Product:
+            for _, text in shared_functions(kernel, Blocking(kernel, machine)).values():
+                yield Source(text, 1)
 
 
 def _image(plan: Plan, main: str, kernels: list[_Code]) -> Image:

@@ -25,6 +25,7 @@ from congeal.kernels.cpu.image import Builtins, Image, builtins_of
 from congeal.kernels.cpu.machine import current_machine
 from congeal.kernels.cpu.profiling import run_timed
 from congeal.kernels.cpu.support import support_source
+from congeal.kernels.lowering import stages_of_plan
 from congeal.kernels.packing import Packing
 from congeal.kernels.passes import optimize
 from congeal.kernels.plan import Call, Host, Step
@@ -120,9 +121,9 @@ def recall_or_compile(program: Program, identity: str) -> tuple[Builtins, Packin
             image, packings = found
         else:
             from congeal.kernels.cpu.codegen import unmap_compiler
-            from congeal.kernels.cpu.program import Compiled, plan_for_cpu
+            from congeal.kernels.cpu.program import Compiled
 
-            compiled = Compiled(lambda: plan_for_cpu(stages.optimized()))
+            compiled = Compiled(lambda machine: stages_of_plan(stages.optimized(), machine))
             image, events, packings = compiled.image, compiled.events, compiled.plan.packings
             if key and all(map(_can_be_repeated, events)):
                 _write(key, image, packings)

@@ -104,7 +104,7 @@ class TimedProgram:
         self._first_event = len(Log) + 2 * len(self.kernels)
         self._length = self._first_event + 3 * MAX_EVENTS
         _add_stamps(plan, self._length)
-        self._entries = Compiled(lambda: plan).builtins()
+        self._entries = Compiled(lambda _: [plan]).builtins()
         self._spare_logs: list[np.ndarray] = []
 
     def run(

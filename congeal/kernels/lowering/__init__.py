@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NoReturn
 
@@ -22,7 +22,7 @@ from congeal.runtime.dtypes import int64
 from congeal.runtime.ir import Program, TensorType
 from congeal.runtime.sizes import Size, Sizes, product
 
-__all__ = ["lower_program", "wrong_input"]
+__all__ = ["lower_program", "stages_of_plan", "wrong_input"]
 
 
 def lower_program(program: Program, target: Any, rules: Mapping[Any, Any] | None = None) -> Plan:
@@ -31,12 +31,21 @@ def lower_program(program: Program, target: Any, rules: Mapping[Any, Any] | None
     `rules` replace those of some primitives. `target` is the `Target` that the ordinary rules for
     products ask, so a back end that replaces them needs none.
     """
+    *_, plan = stages_of_plan(program, target, rules)
+    return plan
+
+
+def stages_of_plan(
+    program: Program, target: Any, rules: Mapping[Any, Any] | None = None
+) -> Iterator[Plan]:
+    """The plan once it has its products, which a back end may start on; and when it is finished."""
     lower = Lowering(program, target, rules or {})
     _bind_inputs(lower, program)
     for result in [lower.dense(result) for result in lower.block(program.body)]:
         buffer = lower.buffer(result.buffer.dtype, result.size, "shared")
         lower.steps.append(Share(buffer, result.buffer, result.offset))
         lower.plan.outputs.append(Output(buffer, result.shape))
+    yield lower.plan
     set_aside_steady_work(lower.plan, lower.steady)
     hoist_from_loops(lower.plan)
     if program.switches.fuse:
@@ -48,7 +57,7 @@ def lower_program(program: Program, target: Any, rules: Mapping[Any, Any] | None
         plan_overwrites(lower.plan, program.updates)
     if program.packable:
         take_packed(lower.plan, program.packable)
-    return lower.plan
+    yield lower.plan
 
 
 def wrong_input(expected: TensorType, dtype: Any, shape: Sizes) -> ValueError:
