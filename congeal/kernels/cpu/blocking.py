@@ -12,6 +12,7 @@ from congeal.kernels.loops import Product
 from congeal.runtime.sizes import Size, product, substitute
 
 TILE_ROWS = 6  # unless the panel is too wide to leave registers for them
+_SHORT_TILE = 4
 SIDE = 8  # of the squares in which a right side is transposed; a stretch holds whole ones
 _MAX_BLOCK_ROWS, _MAX_BLOCK_COLUMNS = 192, 256
 _SCRATCH_BYTES = 96 << 10
@@ -41,17 +42,12 @@ class Blocking:
     def __init__(self, kernel: Product, machine: Machine) -> None:
         dtype, others = kernel.left.buffer.dtype, range(len(kernel.outer) - 1)
         self.lanes = machine.lanes(dtype)
-        self.tile_rows = TILE_ROWS if kernel.panel <= machine.registers // 8 * self.lanes else 4
+        is_wide = kernel.panel > machine.registers // 8 * self.lanes
+        self.tile_rows = _SHORT_TILE if is_wide else TILE_ROWS
         self.row_axes = [a for a in others if kernel.right.outer[a] == 0 and kernel.outer[a] != 1]
         self.batch_axes = [axis for axis in others if axis not in self.row_axes]
         self.rows = product(kernel.outer[axis] for axis in self.row_axes)
-        self.heights = [TILE_ROWS, 4]
-        if isinstance(self.rows, int) and self.rows < self.tile_rows:
-            self.heights = [self.rows]
-        elif self.tile_rows < TILE_ROWS or (
-            isinstance(self.rows, int) and self.rows % TILE_ROWS in (0, 5)
-        ):
-            self.heights = [self.tile_rows]
+        self.heights = self._heights()
         fitting = machine.level1_bytes // 2 // (kernel.panel * dtype.itemsize)
         self.stretch = max(fitting // SIDE * SIDE, _MIN_STRETCH)
         if is_below(self.rows, self.tile_rows) and kernel.across is None:  # no other tile reuses it
@@ -77,6 +73,13 @@ class Blocking:
         self.block_columns = self._width(kernel.outer[-1], widest, self._batches * tall)
         wide = blocks(estimate(kernel.outer[-1]), self.block_columns)
         self._fewest_tall = blocks(_FEWEST_UNITS, self._batches * wide)
+
+    def _heights(self) -> list[int]:
+        rows, tallest = self.rows, self.tile_rows
+        if isinstance(rows, int) and rows < tallest:
+            return [rows]
+        is_covered = isinstance(rows, int) and rows % tallest in (0, tallest - 1)
+        return [tallest] if is_covered or tallest == _SHORT_TILE else [tallest, _SHORT_TILE]
 
     def _rows_collide(self, kernel: Product) -> bool:
         """Rows that lie whole pages apart compete for a few sets of the cache, so fewer fit."""

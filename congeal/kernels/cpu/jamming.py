@@ -5,13 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from congeal.kernels import expressions as ex
 from congeal.kernels.cpu.builder import blocks
 from congeal.kernels.cpu.schedule import Schedule, cost_of
 from congeal.kernels.layouts import estimate, is_below, reindex
 from congeal.kernels.loops import Loops, Store
 from congeal.runtime.prims.rules import replace_at
-from congeal.runtime.sizes import product
+from congeal.runtime.sizes import Size, Sizes, product
 
 SUMS = 8  # registers of running sums, shared out among the rows
 _LIGHT = 12  # instructions for each row, beyond which the loads no longer set the pace
@@ -66,14 +65,10 @@ def jammed(kernel: Loops, jam: Jam) -> Loops:
     share, step = blocks(rows, count), count if are_neighbours else 1
 
     def stores_of(row: int) -> tuple[Store, ...]:
-        def moved(expr: ex.Expr) -> ex.Expr:
-            return reindex(
-                expr,
-                rank,
-                lambda at, by: (at + row * by[axis], replace_at(by, axis, by[axis] * step)),
-            )
+        def change(at: Size, by: Sizes) -> tuple[Size, Sizes]:
+            return at + row * by[axis], replace_at(by, axis, by[axis] * step)
 
-        return kernel.rewritten(moved).stores
+        return kernel.rewritten(lambda expr: reindex(expr, rank, change)).stores
 
     firsts = (part if are_neighbours else min(part * share, rows - share) for part in range(count))
     stores = tuple(store for row in firsts for store in stores_of(row))

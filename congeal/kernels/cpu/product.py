@@ -49,24 +49,14 @@ def shared_functions(kernel: Product, cut: Blocking) -> dict[int, tuple[str, str
     if not is_contiguous or is_below(cut.rows, _FETCHING_ROWS) or len(kernel.depth) != 1:
         return {}
     (length,), (step,) = kernel.depth, kernel.left.depth
-    element, is_even = (
-        formats.register_type(kernel.left.buffer.dtype),
-        isinstance(length, int) and length % UNROLL == 0,
-    )
-
-    def shape(height: int) -> TileShape:
-        is_unrolled, static_step = height == cut.tile_rows, step if isinstance(step, int) else None
-        return TileShape(
-            element,
-            cut.lanes,
-            height,
-            kernel.panel,
-            static_step,
-            is_unrolled,
-            is_unrolled and is_even,
-        )
-
-    return {height: shared_tiles(shape(height)) for height in cut.heights}
+    element, functions = formats.register_type(kernel.left.buffer.dtype), {}
+    static_step = step if isinstance(step, int) else None
+    for height in cut.heights:
+        is_unrolled = height == cut.tile_rows
+        is_even = is_unrolled and isinstance(length, int) and length % UNROLL == 0
+        shape = element, cut.lanes, height, kernel.panel, static_step, is_unrolled, is_even
+        functions[height] = shared_tiles(TileShape(*shape))
+    return functions
 
 
 class _Tiles:
@@ -103,11 +93,8 @@ class _Tiles:
             top.hoist(kernel.exprs)
             self.scratch = f.stack(self.element, self.scratch_rows * self.pitch)
             self.starts, height = f.stack("ptr", cut.block_rows + 3), cut.height(top)
-            with self.frame.units(top, alternates=cut.rows == 1) as (
-                *batch,
-                row_block,
-                column_block,
-            ):
+            with self.frame.units(top, alternates=cut.rows == 1) as place:
+                *batch, row_block, column_block = place
                 site = top.at(dict(zip(cut.batch_axes, batch, strict=True)))
                 is_one_block = isinstance(height, int) and is_below(cut.rows, height + 1)
                 first = 0 if is_one_block else row_block * height
@@ -148,13 +135,10 @@ class _Tiles:
                 onward = (beside < width).select(beside, is_last.select(beside, 0))
                 depth = (beside < width).select(start, is_last.select(0, stop))
                 self.upcoming = self.panels.upcoming(column + onward, depth)
-            strip = _Strip(first, count, column + skip, skip, ranges, is_last)
-            is_whole = self._divides_columns(cut.tile_columns)
-            self._strip(
-                site,
-                strip,
-                cut.tile_columns if is_whole else f.smaller(width - skip, cut.tile_columns),
-            )
+            columns: Int = cut.tile_columns
+            if not self._divides_columns(cut.tile_columns):
+                columns = f.smaller(width - skip, columns)
+            self._strip(site, _Strip(first, count, column + skip, skip, ranges, is_last), columns)
 
     def _strip(self, site: Site, strip: _Strip, width: Int) -> None:
         """Go down a column of tiles."""

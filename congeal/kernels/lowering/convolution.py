@@ -1,4 +1,4 @@
-"""The rule for `conv2d`. Its result has the channels last in memory, as the next one wants."""
+"""The rule for `conv2d`. As a rule its result has the channels last, as the next one wants."""
 
 from __future__ import annotations
 
@@ -33,23 +33,19 @@ def _conv2d(
     problem = Problem(w.expr.dtype, w.shape[1], w.shape[0], kernel, stride)  # type: ignore[arg-type]
     geometry = stride, dilation, groups, count
     share, taps = problem.filters // groups, product(w.shape[1:])
-    is_narrow = groups > 1 and share <= _NARROW
+    is_result, has_rows = _leaves_block(lower), not is_below(count[1], _SHORT_ROW)
     # With so little arithmetic, putting the channels first again would take most of the time.
-    is_light = is_below(taps, _FEW_TAPS + 1) and stride == (1, 1)
-    has_rows = not is_below(count[1], _SHORT_ROW)
-    if is_light and has_rows and _leaves_block(lower):
-        is_narrow = True
+    is_light = is_below(taps, _FEW_TAPS + 1) and stride == (1, 1) and is_result and has_rows
+    is_narrow = groups > 1 and share <= _NARROW
     is_first = image.inside.preferred_order()[-1] != 1 or problem.channels < _MANY_CHANNELS
-    # Packing the windows then moves less than putting the channels last and back would.
-    is_short_trip = (kernel == stride == (1, 1) or is_below(2 * taps, share)) and _leaves_block(
-        lower
-    )
-    is_few = share <= _FEW_FILTERS and stride[1] == 1
+    has_few_filters = share <= _FEW_FILTERS and stride[1] == 1
+    # Packing such windows moves less than putting the channels last and back would.
+    has_small_windows = kernel == stride == (1, 1) or is_below(2 * taps, share)
     if _suits_channels_last(image, w, stride):
         out = _by_channel(lower, image, w, *geometry)
-    elif is_narrow and taps in range(1, MAX_TAPS + 1):
+    elif (is_light or is_narrow) and taps in range(1, MAX_TAPS + 1):
         out = _by_formula(lower, image, w, *geometry)
-    elif is_first and has_rows and (is_few or is_short_trip):
+    elif is_first and has_rows and (has_few_filters or (has_small_windows and is_result)):
         out = _by_planes(lower, image, w, *geometry)
     elif share > _NARROW and (tiling := _tiling(lower, x, problem, dilation, groups, count)):
         out = _by_tiles(lower, image, w, problem, tiling, count)
@@ -83,9 +79,9 @@ def _suits_channels_last(image: Framed, w: Lazy, stride: Sizes) -> bool:
 def _leaves_block(lower: Lowering) -> bool:
     """Whether only elementwise ops and reshapes lead from here to a result, which is row-major."""
     value = lower.op.output
-    while (reader := lower.only_reader(value)) and (
-        reader.primitive.kind == "elementwise" or reader.primitive is prims.reshape
-    ):
+    while reader := lower.only_reader(value):
+        if reader.primitive.kind != "elementwise" and reader.primitive is not prims.reshape:
+            break
         value = reader.output
     return value in value.block.results
 

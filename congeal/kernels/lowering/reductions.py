@@ -76,8 +76,8 @@ def _rows(lower: Lowering, x: Lazy, axes: Sequence[int], how: str) -> Lazy:
 def _in_pieces(lower: Lowering, x: Lazy, how: str) -> Lazy:
     """A vector of any length as equal pieces, which are empty if it is short, and a rest."""
     length, size = ex.index(x.size), partial(ex.constant, dtype=int64)
-    share = ex.apply("floor_divide", length, size(_PIECES))
-    share = ex.apply("where", ex.apply("less", length, size(_LONG_ROW)), size(0), share)
+    is_short = ex.apply("less", length, size(_LONG_ROW))
+    share = ex.apply("where", is_short, size(0), ex.apply("floor_divide", length, size(_PIECES)))
     each = x.size // _PIECES if isinstance(x.size, int) else lower.size(share)
     pieces = x.sliced((0,), (_PIECES * each,), (1,)).reshaped((_PIECES, each))
     rest = x.sliced((_PIECES * each,), (x.size - _PIECES * each,), (1,))

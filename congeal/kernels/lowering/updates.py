@@ -83,9 +83,8 @@ def _side_by_side(lower: Lowering, parts: Sequence[Lazy], shape: Sizes) -> Lazy:
 
     out = lower.empty(parts[0].expr.dtype, shape)
     pairs = zip(columns(out), (column for part in parts for column in columns(part)), strict=True)
-    lower.launch(
-        Loops((*shape[:-1], 1), tuple(Store(out.buffer, to.args[0], x) for to, x in pairs))
-    )
+    stores = tuple(Store(out.buffer, target.args[0], value) for target, value in pairs)
+    lower.launch(Loops((*shape[:-1], 1), stores))
     return out
 
 
@@ -93,10 +92,8 @@ def _side_by_side(lower: Lowering, parts: Sequence[Lazy], shape: Sizes) -> Lazy:
 def _concat(lower: Lowering, *parts: Lazy, axis: int) -> Lazy:
     shape, first = lower.op.output.shape, parts[0]
     start = first.shape[axis]
-    is_tall = not is_below(product(shape[:-1]), _MANY_ROWS)
-    is_narrow = all(
-        is_below(x, _FEW_COLUMNS + 1) for x in (shape[-1], *(p.shape[-1] for p in parts))
-    )
+    is_tall, widths = not is_below(product(shape[:-1]), _MANY_ROWS), (x.shape[-1] for x in parts)
+    is_narrow = all(is_below(n, _FEW_COLUMNS + 1) for n in (shape[-1], *widths))
     if axis == len(shape) - 1 and is_narrow and is_tall:
         return _side_by_side(lower, parts, shape)
     if lower.repeats and not isinstance(start, int) and can_take_over(first, axis):
