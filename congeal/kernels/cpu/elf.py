@@ -89,7 +89,6 @@ def load(code: bytes, known: Mapping[str, int]) -> tuple[Any, dict[str, int]]:
     for number, place in places.items():
         if (section := elf.sections[number]).type != _ZEROS:
             memory[place : place + section.size] = elf.contents(section)
-    own = {name: base + places[home] + at for name, home, at in symbols if home in places}
     addresses = [
         base + places[home] + at if home in places else 0 if home else _find(name, known)
         for name, home, at in symbols
@@ -105,7 +104,8 @@ def load(code: bytes, known: Mapping[str, int]) -> tuple[Any, dict[str, int]]:
     pages = ctypes.c_void_p(base), ctypes.c_size_t(fixed_bytes)
     if _process.mprotect(*pages, mmap.PROT_READ | mmap.PROT_EXEC):
         raise Unsupported
-    return memory, own
+    pairs = zip(symbols, addresses, strict=True)
+    return memory, {name: address for (name, home, _), address in pairs if home in places}
 
 
 def _target(kind: int, address: int, link: int) -> int:

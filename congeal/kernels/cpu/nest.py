@@ -94,7 +94,8 @@ class _Nest:
         if jam := choose_jam(kernel, self.schedule):
             self.kernel, self.jam = jammed(kernel, jam), jam.rows
             register = frame.machine.lanes(kernel.stores[0].value.dtype)
-            self.lanes = min(self.lanes, register << (SUMS // self.jam).bit_length() - 1)
+            sums = SUMS if self.schedule.is_inner else frame.machine.registers // 2
+            self.lanes = min(self.lanes, register << (sums // self.jam).bit_length() - 1)
         self.passes = _passes(self.kernel)
         self.slowest = _slowest(self.passes)
         is_map = not kernel.inner and self.schedule.cross is None
