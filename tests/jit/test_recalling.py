@@ -35,8 +35,8 @@ class Model(nn.Layer):
 def plans(tmp_path, monkeypatch):
     """Has an entry for each program that is planned."""
     monkeypatch.setenv("CONGEAL_CACHE_DIR", str(tmp_path / "cache"))
-    planned, lower = [], program.lower_program
-    monkeypatch.setattr(program, "lower_program", lambda *xs: planned.append(1) or lower(*xs))
+    planned, driver = [], program.Driver
+    monkeypatch.setattr(program, "Driver", lambda *xs: planned.append(1) or driver(*xs))
     with cg.no_grad():
         yield planned
 

@@ -17,6 +17,7 @@ import pytest
 
 from congeal import kernels
 from congeal.kernels.cpu import cache, codegen, machine
+from congeal.kernels.cpu.machine import _host_key
 from congeal.kernels.cpu.program import modules_of
 from congeal.kernels.cpu.support import support_source
 from congeal.kernels.lowering import lower_program
@@ -239,7 +240,7 @@ def test_a_new_process_uses_the_cache_survives_fork_and_frees_after_failures(tmp
     """
     environment = {"CONGEAL_CACHE_DIR": str(tmp_path), "OMP_NUM_THREADS": "3"}
     assert int(run_script(body, **environment)) > 2
-    cut, flipped, *_ = (tmp_path / "code").iterdir()
+    cut, flipped, *_ = (x for x in (tmp_path / "code").iterdir() if x.name != _host_key())
     cut.write_bytes(cut.read_bytes()[:100])
     flipped.write_bytes(flipped.read_bytes()[:-1] + b"?")
     assert run_script(body, **environment) == "2"
@@ -254,7 +255,7 @@ def test_llvm_links_what_our_loader_refuses(refused):
         elf.load = lambda code, known: load(b"" if {refused} else code, known)
         check(layer_program(), layer_inputs(), scale=1)
         x = sample("float32", 50)
-        check(trace(prims.atan2, x, x), (x, x[::-1].copy()))  # it calls the C library
+        check(trace(prims.sin, x), (x * 1e9,))  # it calls the C library
         print(codegen._linker.cache_info().currsize)
     """
     assert run_script(body) == "1"
