@@ -15,7 +15,7 @@ from workloads import THREADS
 
 CHAINS = 12  # independent sums: enough for two FMA units with a latency of up to six cycles
 STREAM_BYTES = 16 << 20  # of each array, as in `chain` and `norm`
-STREAMS = 6  # for each thread; memory delivers much less to one or two
+STREAMS = 1, 2, 4, 6  # for each thread; CPUs differ in how many get the most from memory
 READ_BYTES = 320 << 20  # about what `decode` reads for each token
 
 
@@ -35,6 +35,16 @@ def _loop(name, vector, carried, body):
     )
 
 
+def _reading(streams):
+    """Sums parts of `a` that are `n` lines long."""
+    line, reads = "<16 x float>", []
+    for k in range(streams):
+        reads += [f"%o{k} = mul i64 %n, {k}", f"%j{k} = add i64 %o{k}, %i"]
+        reads += [f"%p{k} = getelementptr {line}, ptr %a, i64 %j{k}"]
+        reads += [f"%v{k} = load {line}, ptr %p{k}", f"%t{k} = fadd {line} %s{k}, %v{k}"]
+    return _loop(f"read{streams}", line, streams, reads)
+
+
 def _source(lanes):
     register, line = f"<{lanes} x float>", "<16 x float>"
     fma = f"{register} @llvm.fmuladd.v{lanes}f32"
@@ -45,11 +55,6 @@ def _source(lanes):
     loads = [f"%p{x} = getelementptr {line}, ptr %{x}, i64 %i" for x in "abc"]
     loads += [f"%v{x} = load {line}, ptr %p{x}" for x in "ab"]
     loads += [f"%sum = fadd {line} %va, %vb"]
-    reads = []  # from parts of `a` that are `n` lines long
-    for k in range(STREAMS):
-        reads += [f"%o{k} = mul i64 %n, {k}", f"%j{k} = add i64 %o{k}, %i"]
-        reads += [f"%p{k} = getelementptr {line}, ptr %a, i64 %j{k}"]
-        reads += [f"%v{k} = load {line}, ptr %p{k}", f"%t{k} = fadd {line} %s{k}, %v{k}"]
     store = f"store {line} %sum, ptr %pc, align 64"
     return "\n".join(
         [
@@ -57,7 +62,7 @@ def _source(lanes):
             _loop("fma", register, CHAINS, sums),
             _loop("add", line, 0, [*loads, store]),
             _loop("stream", line, 0, [*loads, f"{store}, !nontemporal !{{i32 1}}"]),
-            _loop("read", line, STREAMS, reads),
+            *map(_reading, STREAMS),
         ]
     )
 
@@ -118,8 +123,8 @@ class Limits:
     def reading(self):
         """Bytes per second in summing an array that no cache holds."""
         arrays = [_memory(READ_BYTES), _memory(mmap.PAGESIZE), _memory(mmap.PAGESIZE)]
-        count = READ_BYTES // THREADS // STREAMS // 64
-        return count * THREADS * STREAMS * 64 / self.seconds("read", arrays, count, 2, 5)
+        counts = {streams: READ_BYTES // THREADS // streams // 64 for streams in STREAMS}
+        return READ_BYTES / min(self.seconds(f"read{n}", arrays, counts[n], 2, 5) for n in STREAMS)
 
 
 def measure_limits():

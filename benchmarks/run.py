@@ -101,6 +101,7 @@ def measure(name, contenders, options):
     ours = times.pop("congeal", None)
     best = min(times, key=times.get, default=None)
     return {
+        "limits": measure_limits(),  # now, since on a shared host they change by the minute
         "flops": data.flops,
         "bytes": data.bytes,
         "contenders": results,
@@ -140,23 +141,24 @@ def details(name, report):
         print(f"{name:14}{c:14}{text}", flush=True)
 
 
-def shares(report, limits):
+def shares(report):
     """congeal's share of the FMA peak and of the bandwidth. What far exceeds the caches is read."""
     if not (seconds := report["contenders"]["congeal"].get("median_s")):
         return "-", "-"
+    limits = report["limits"]
     bandwidth = limits["reading" if report["bytes"] > READ_BYTES else "streaming"]
     floors = report["flops"] / limits["flops"], report["bytes"] / bandwidth
     return [f"{floor / seconds:.0%}" for floor in floors]
 
 
-def table(reports, contenders, limits):
+def table(reports, contenders):
     rows = [["workload", "MFLOP", "MB", *contenders, "fastest peer", "ratio", "FMA", "bandwidth"]]
     for name, report in reports.items():
         costs = [f"{report[k] / 1e6:.5g}" for k in ("flops", "bytes")]
         cells = [cell(report["contenders"].get(c, {"status": "-"})) for c in contenders]
         ratio = f"{report['ratio']:.2f}" if report["ratio"] else "-"
         peer = report["fastest_peer"] or "-"
-        rows.append([name, *costs, *cells, peer, ratio, *shares(report, limits)])
+        rows.append([name, *costs, *cells, peer, ratio, *shares(report)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for first, *rest in rows:
         print(first.ljust(widths[0]), *map(str.rjust, rest, widths[1:]), sep="  ")
@@ -201,17 +203,16 @@ def main():
     ]
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, so that workers are ended
     pin()
-    host, reports = machine() | {"limits": measure_limits()}, {}
+    host, reports = machine(), {}
     for name in dict.fromkeys(options.workloads or WORKLOADS):
         reports[name] = measure(name, [c for c in contenders if applies(c, name)], options)
         details(name, reports[name])
-        if name == (options.workloads or list(WORKLOADS))[-1]:  # noise can only lower a limit
-            host["limits"] = {k: max(v, host["limits"][k]) for k, v in measure_limits().items()}
         if options.json:
             options.json.write_text(json.dumps({"machine": host, "workloads": reports}, indent=1))
     print()
-    print(describe(host["limits"]))
-    table(reports, contenders, host["limits"])
+    limits = [report["limits"] for report in reports.values()]
+    print("median", describe({k: median(each[k] for each in limits) for k in limits[0]}))
+    table(reports, contenders)
     label = "geomean congeal / fastest peer:"
     if all(r["contenders"]["congeal"]["status"] == "absent" for r in reports.values()):
         print(label, "absent")
