@@ -62,16 +62,23 @@ def known_elements(tensor: Value) -> np.ndarray | None:
     return known[tensor] if is_known(tensor, _MAX_DEPTH) else None
 
 
+def size_of(value: Value) -> Size | None:
+    """An int64 scalar as a size, if it is one or a constant."""
+    op = value.producer
+    if op is None or value.shape or value.dtype != int64:
+        return None
+    if op.primitive is prims.size_value:
+        return op.attrs["size"]
+    return int(op.attrs["value"]) if op.primitive is prims.constant else None
+
+
 def _scaled(value: Value) -> tuple[Value, Size] | None:
     """The factors, if it is a tensor times a size."""
     op = value.producer
-    source = op.inputs[1].producer if op and op.primitive is prims.multiply else None
-    if op is None or source is None or value.dtype != int64 or op.inputs[1].shape:
+    if op is None or op.primitive is not prims.multiply:
         return None
-    if source.primitive not in (prims.size_value, prims.constant):
-        return None
-    factor = source.attrs["size"] if "size" in source.attrs else int(source.attrs["value"])
-    return (op.inputs[0], factor) if never_negative(factor) else None
+    factor = size_of(op.inputs[1])
+    return (op.inputs[0], factor) if factor is not None and never_negative(factor) else None
 
 
 def _largest(value: Value, depth: int) -> Size | None:

@@ -143,6 +143,7 @@ def test_float64_series_are_within_three_ulp(primitive, exact):
         is_finite = np.isfinite(nearest)
         unit = np.maximum(np.spacing(np.abs(nearest)), 3e-308 if primitive is prims.sigmoid else 0)
         assert (np.abs(got - wanted) / unit)[is_finite].max() <= 3
+    np.testing.assert_array_equal(np.signbit(got[x == 0]), np.signbit(nearest[x == 0]))
     np.testing.assert_array_equal(got[~is_finite], nearest[~is_finite])
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from congeal.kernels.cpu.builder import Value
 
@@ -108,15 +109,19 @@ def _sigmoid(x: Value) -> Value:
     return rising / fma(power_of_two(n), falling, rising)
 
 
-def _tanh(x: Value) -> Value:
-    a = at_most(magnitude(x), 10.0)
-    grown = _expm1(a + a)
+def tanh_from(expm1: Callable[[Value], Value], limit: float, x: Value) -> Value:
+    """For either width. Beyond `limit` it rounds to 1."""
+    a = at_most(magnitude(x), limit)
+    grown = expm1(a + a)
     return with_sign(grown / (grown + 2.0), x)
 
 
-def _erf(x: Value) -> Value:
-    a = at_most(magnitude(x), 4.0)
-    return with_sign(_expm1(a * fma(polynomial(a, _LOG_ERFC[1:]), a, _LOG_ERFC[0])), x)
+def erf_from(
+    expm1: Callable[[Value], Value], fit: Sequence[float], limit: float, x: Value
+) -> Value:
+    """For either width, given a `fit` of `log(erfc(x)) / x` up to `limit`."""
+    a = at_most(magnitude(x), limit)
+    return with_sign(expm1(a * fma(polynomial(a, fit[1:]), a, fit[0])), x)
 
 
 def log(x: Value) -> Value:
@@ -142,7 +147,7 @@ def log_or_limit(x: Value, result: Value) -> Value:
 APPROXIMATIONS: dict[str, Callable[[Value], Value]] = {
     "exp": _exp,
     "sigmoid": _sigmoid,
-    "tanh": _tanh,
-    "erf": _erf,
+    "tanh": partial(tanh_from, _expm1, 10.0),
+    "erf": partial(erf_from, _expm1, _LOG_ERFC, 4.0),
     "log": log,
 }

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from congeal.kernels.cpu.approximations import (
     at_most,
+    erf_from,
     fma,
     log_or_limit,
-    magnitude,
     polynomial,
-    with_sign,
+    tanh_from,
 )
 from congeal.kernels.cpu.builder import Value
 
@@ -65,17 +66,6 @@ def _expm1(x: Value) -> Value:
     return fma(scale, q, scale - 1.0)
 
 
-def _tanh(x: Value) -> Value:
-    a = at_most(magnitude(x), 20.0)
-    grown = _expm1(a + a)
-    return with_sign(grown / (grown + 2.0), x)
-
-
-def _erf(x: Value) -> Value:
-    a = at_most(magnitude(x), 6.0)
-    return with_sign(_expm1(a * fma(polynomial(a, _LOG_ERFC[1:]), a, _LOG_ERFC[0])), x)
-
-
 def exponent_and_fraction(x: Value, may_be_subnormal: bool = True) -> tuple[Value, Value]:
     """`n` and a small `m`, such that a positive `x` is `2**n * (1 + m)`."""
     if may_be_subnormal:
@@ -100,7 +90,7 @@ def log(x: Value) -> Value:
 DOUBLES: dict[str, Callable[[Value], Value]] = {
     "exp": _exp,
     "sigmoid": lambda x: 1.0 / (_exp(-x) + 1.0),
-    "tanh": _tanh,
-    "erf": _erf,
+    "tanh": partial(tanh_from, _expm1, 20.0),
+    "erf": partial(erf_from, _expm1, _LOG_ERFC, 6.0),
     "log": log,
 }

@@ -197,7 +197,7 @@ class _Tiles:
             return [(count, self.cut.heights[0])]
         even = self.f.larger((count + 1) // 2 * 2, 4)
         end = even - 4 * (even * 2 % TILE_ROWS // 2)  # the last that leaves a multiple of 4
-        return [(end, TILE_ROWS), (count, 4)]
+        return list(zip((end, count), self.cut.heights, strict=True))
 
     def _tile(self, site: Site, row: Int, height: int, ranges: Ranges, corner: Value) -> None:
         f, element = self.f, self.element

@@ -126,9 +126,9 @@ class Compiled:
         machine = self._machine
         if machine == current_machine():  # the shared code is for this very CPU
             yield support_source(machine)
-        for plan in stages(machine):
-            yield from _tiles_in(plan, machine)
-        self.plan = plan
+        plans = iter(stages(machine))
+        yield from _tiles_in(draft := next(plans), machine)
+        self.plan = plan = next(plans, draft)
         driver = Driver(plan, machine)
         for signature, (_, kernel) in driver.kernels.items():
             if (code := _kernels.get((machine, signature))) is None:

@@ -12,7 +12,7 @@ from congeal.kernels.passes.rewriting import constant, emit, rewrites, stretched
 from congeal.runtime import dtypes, prims
 from congeal.runtime.folding import constant_of
 from congeal.runtime.ir import Op, Value
-from congeal.runtime.positions import known_elements
+from congeal.runtime.positions import known_elements, size_of
 from congeal.runtime.primitive import PRIMITIVES
 from congeal.runtime.sizes import Size, divide_exactly, never_negative, symbols_in, terms_of
 from congeal.runtime.state import state
@@ -47,16 +47,6 @@ def fold_test_of_counters(op: Op) -> Value | None:
     """Such as the check that `arange(n)` is in range."""
     flags = None if op.output.shape else known_elements(op.inputs[0])
     return None if flags is None else emit(prims.constant, value=np.array(flags.all()))
-
-
-def size_of(value: Value) -> Size | None:
-    """An int64 scalar as a size, if it is one or a constant."""
-    op = value.producer
-    if op is None or value.shape or value.dtype != dtypes.int64:
-        return None
-    if op.primitive is prims.size_value:
-        return op.attrs["size"]
-    return int(op.attrs["value"]) if op.primitive is prims.constant else None
 
 
 def _small_sizes(op: Op) -> tuple[Size, Size] | None:
